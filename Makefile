@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+MINDSPORE ?= 2.10.0
+BIN := $(VENV)/bin
+READY := $(VENV)/ready-$(MINDSPORE)
+
+.PHONY: demo test lint nightly coverage bench
+
+$(READY): setup.cfg pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[dev]' 'mindspore==$(MINDSPORE)'
+	rm -f $(VENV)/ready-*
+	touch $@
+
+demo: $(READY)
+	$(BIN)/shardcheck demo
+
+test: $(READY)
+	$(BIN)/pytest -n auto $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# CLUSTER=ascend on a host with cards. Both halves run, and either can fail the target.
+CLUSTER ?= cpu
+nightly: $(READY)
+	$(BIN)/pip install --quiet --no-deps mindformers==2.0.0 pyyaml
+	$(BIN)/pytest -n auto -m '' tests/ut --junitxml reports/unit.xml; unit=$$?; \
+	$(BIN)/pytest -m '' tests/st --cluster $(CLUSTER) --cluster-logs reports/logs \
+		--junitxml reports/system.xml && exit $$unit
+
+coverage: $(READY)
+	$(BIN)/python -m tests.catalogue.sweep $(ARGS)
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(ARGS)
