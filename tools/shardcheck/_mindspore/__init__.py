@@ -1,0 +1,1 @@
+"""The only code that touches MindSpore's private API. It runs in workers, not in the caller."""

@@ -1,0 +1,111 @@
+"""Reads MindSpore's text dump of a graph, for what MindIR lacks: lines and applied strategies."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import mindspore
+
+import shardcheck
+from shardcheck._mindspore import abi
+from shardcheck.findings import Location
+from shardcheck.ir import Strategy
+
+_NODE = re.compile(r"  %\d+\(.*?\) = (?:PrimFunc_)?([\w@%$]+)")
+# A small constant is printed with its values, over several lines. The node's types follow it.
+_NODE_TEXT = re.compile(r"^  %\d+\(.*(?:\n(?!      [:#] |  %\d+\(|  Return\().*)*", re.M)
+_INSTANCE = re.compile(r"\{instance name: ([^}]*)\}")
+_APPLIED = re.compile(r"\{in_strategy: (\([\d(), ]*\))(?:, out_strategy: [\d(), ]*)?\}$")
+_FRAME = re.compile(r"In file (.+?):(\d+)(?:~\d+)?(?:, (\d+)~\d+)?/(.*)/$")
+_FULL_NAME = "      # Fullname with scope: ("
+_MINDSPORE = f"{Path(mindspore.__file__).parent}/"
+_OUR_CELLS = f"{Path(shardcheck.__file__).parent}/cells/"
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One step of a call stack: a call, or the function that it enters."""
+
+    file: str
+    line: int
+    column: int
+    text: str
+
+    @property
+    def is_definition(self) -> bool:
+        indent = len(self.text) - len(self.text.lstrip())
+        return self.text.lstrip().startswith(("def ", "@")) and self.column <= indent
+
+
+@dataclass
+class Entry:
+    op: str
+    instance: str
+    strategy: Strategy | None
+    declared: bool
+    scope: str = ""
+    kind: str = ""
+    stack: list[Frame] = field(default_factory=list)
+
+
+def is_users(file: str) -> bool:
+    return not file.startswith((_MINDSPORE, _OUR_CELLS))
+
+
+def user_line(stack: Iterable[Frame]) -> Location | None:
+    """The innermost call that the user wrote."""
+    calls = [frame for frame in stack if is_users(frame.file) and not frame.is_definition]
+    return Location(calls[-1].file, calls[-1].line) if calls else None
+
+
+@functools.cache
+def frame(line: str) -> Frame | None:
+    found = _FRAME.search(line)
+    return Frame(found[1], int(found[2]), int(found[3] or 0), found[4]) if found else None
+
+
+def parse_strategy(text: str) -> Strategy:
+    """MindSpore prints ((4, 1), (4)) for ((4, 1), (4,))."""
+    inputs = re.findall(r"\(([\d, ]*)\)", text[1:-1])
+    return tuple(tuple(int(n) for n in re.findall(r"\d+", cuts)) for cuts in inputs)
+
+
+def read(graph: object, folder: Path) -> list[Entry]:
+    path = folder / "graph.ir"
+    abi.dump_graph(graph, path)
+    text = path.read_bytes().decode(errors="surrogateescape").replace("\r", "")
+    lines = _NODE_TEXT.sub(lambda node: node[0].replace("\n", " "), text).split("\n")
+    path.unlink()
+    entries: list[Entry] = []
+    own_stack = False
+    for line in lines:
+        if node := _NODE.match(line):
+            instance, applied = _INSTANCE.search(line), _APPLIED.search(line)
+            attributes = line[: applied.start()] if applied else line
+            entries.append(
+                Entry(
+                    node[1],
+                    instance[1] if instance else "",
+                    parse_strategy(applied[1]) if applied else None,
+                    "in_strategy: " in attributes or "in_layout: " in attributes,
+                )
+            )
+            own_stack = True
+        elif not line.startswith("      "):
+            own_stack = False
+        elif own_stack and line.startswith(_FULL_NAME):
+            entries[-1].scope = line[len(_FULL_NAME) : -1]
+        elif own_stack and "candidate" in line and entries[-1].stack:
+            own_stack = False  # the stacks of nodes that were merged into this one follow
+        elif own_stack and (step := frame(line)):
+            entries[-1].stack.append(step)
+    return entries
+
+
+def site(stack: Iterable[Frame]) -> tuple[tuple[int, int], ...]:
+    """The lines and columns of the user's calls, which tell apart the operators on one line."""
+    return tuple((f.line, f.column) for f in stack if is_users(f.file) and not f.is_definition)

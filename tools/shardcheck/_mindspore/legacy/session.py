@@ -1,0 +1,131 @@
+"""Installs the unit-test build's behaviour, and resets it between tests."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import mindspore
+from mindspore import context, nn, ops
+from mindspore.common.api import _cell_graph_executor
+from mindspore.communication import _comm_helper
+
+# A primitive that is shared through this keeps the strategy that an earlier test gave it.
+from mindspore.ops import _primitive_cache
+
+# What MindSpore's own suite resets between its tests.
+from mindspore.parallel import _auto_parallel_context, _cost_model_context
+from mindspore.parallel import _utils as parallel_utils
+from mindspore.parallel.algo_parameter_config import reset_algo_parameters
+
+from shardcheck import checks
+from shardcheck._mindspore import abi, compiling, startup, tree
+from shardcheck._mindspore.legacy import execution, hccl
+from shardcheck.findings import Finding
+from shardcheck.text import first_line
+
+
+class Session:
+    """`audits` has the findings of each compile of the current test."""
+
+    def __init__(self, scratch: Path, *, audit: bool) -> None:
+        self._scratch, self._audit = scratch, audit
+        self.audits: list[list[Finding]] = []
+        self._whole_inputs = self._chose_inputs = False
+        # A failed compile writes analyze_fail.ir under this.
+        os.environ.setdefault("MS_OM_PATH", str(scratch))
+        self._virtual = startup.start_device(hccl.ContextGroups())
+        self._virtual.follow_set_context()
+        abi.pretend_distributed()
+        hccl.offer()
+        execution.intercept(self._virtual)
+        self._accept_old_calls()
+        self._wrap_compile()
+        if audit:
+            tree.record_shard_calls()
+        self.reset()
+
+    def prefer_suites_hccl(self) -> None:
+        hccl.prefer_suites(self._virtual.groups)
+
+    def reset(self) -> None:
+        mindspore.reset_auto_parallel_context()
+        _cost_model_context.reset_cost_model_context()
+        reset_algo_parameters()
+        parallel_utils._reset_op_id()
+        context._context().set_device_target("Ascend")
+        context._context().set_mode(mindspore.GRAPH_MODE)
+        _comm_helper.GlobalComm.INITED = True
+        _comm_helper.GlobalComm.CHECK_ENVS = False
+        _comm_helper._ExistingGroup.ITEMS.clear()
+        _primitive_cache._PRIM_CACHE.clear()
+        hccl.reset()
+        tree.forget_shard_calls()
+        self._whole_inputs = self._chose_inputs = False
+
+    def _accept_old_calls(self) -> None:
+        def set_auto_parallel(_cell: Any) -> None:
+            self._whole_inputs = True
+
+        def noting(setter: Any) -> Any:
+            def note(*arguments: Any) -> Any:
+                self._chose_inputs = True
+                return setter(*arguments)
+
+            return note
+
+        nn.Cell.set_auto_parallel = set_auto_parallel
+        ops.Primitive.set_strategy = lambda primitive, strategy: primitive.shard(strategy)
+        setters = _auto_parallel_context._set_auto_parallel_context_func_map
+        for key in ("dataset_strategy", "full_batch"):
+            setters[key] = noting(setters[key])
+
+    def _wrap_compile(self) -> None:
+        original = type(_cell_graph_executor).compile
+
+        def compile_(executor: Any, cell: Any, *arguments: Any, **options: Any) -> Any:
+            sharded = "auto_parallel" in mindspore.get_auto_parallel_context("parallel_mode")
+            if sharded and self._whole_inputs and not self._chose_inputs:
+                mindspore.set_auto_parallel_context(dataset_strategy="full_batch")
+            if not self._audit or self._virtual.target == "CPU":
+                return original(executor, cell, *arguments, **options)
+            found = tree.Tree(cell)
+            settings = compiling.settings(found)
+            with compiling.layouts_noted(parallel_utils._slice_parameter) as layouts:
+                phase, fresh = original(executor, cell, *arguments, **options)
+            if fresh:
+                self.audits.append(self._check(found, settings, layouts, phase))
+            return phase, fresh
+
+        type(_cell_graph_executor).compile = compile_
+
+    def _check(
+        self, found: tree.Tree, settings: dict[str, Any], layouts: compiling.Layouts, phase: str
+    ) -> list[Finding]:
+        groups = self._virtual.groups
+        try:
+            with _as_compiled(settings):
+                program = compiling.read_program(
+                    found, settings, groups, layouts, phase=phase, folder=self._scratch
+                )
+        except Exception as error:  # such as a graph that MindIR cannot express
+            return [Finding("no-kernel", f"The graph cannot be read: {first_line(str(error))}")]
+        return checks.run([program])
+
+
+@contextlib.contextmanager
+def _as_compiled(settings: dict[str, Any]) -> Iterator[None]:
+    """The AutoParallel wrapper resets the context after its compile."""
+    wrapped = mindspore.get_auto_parallel_context("device_num") != settings["device_num"]
+    if wrapped:
+        mindspore.set_auto_parallel_context(
+            device_num=settings["device_num"], global_rank=settings["global_rank"]
+        )
+    try:
+        yield
+    finally:
+        if wrapped:
+            mindspore.reset_auto_parallel_context()

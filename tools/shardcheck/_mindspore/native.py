@@ -1,0 +1,66 @@
+"""Runs single operators on MindSpore's CPU kernels."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from typing import Any
+
+import mindspore
+import numpy as np
+
+# A compiled graph has a dtype as its number.
+from mindspore._c_expression.typing import type_to_type_id
+
+# The eager path that takes an operator's arguments just as a compiled graph has them.
+from mindspore.ops.primitive import Primitive, _run_op
+
+from shardcheck._mindspore.tensors import to_numpy, to_tensor
+from shardcheck.ir import Node, TensorType
+
+# Attributes of the parallel compiler, which mean nothing to a kernel.
+_NOT_FOR_KERNELS = re.compile(r"(in|out|gen)_(strategy|layout)|mirror_user_id|group_rank_ids")
+_NO_KERNEL = re.compile(
+    r"unregistered|not supported|[Uu]nsupported op|not support|no attr:__infer__|find.* kernel"
+)
+
+
+def start() -> None:
+    mindspore.set_context(mode=mindspore.PYNATIVE_MODE)
+    mindspore.runtime.launch_blocking()
+
+
+def reason(error: Exception) -> str:
+    """MindSpore's messages begin with a frame of dashes and a heading."""
+    lines = [line.strip() for line in str(error).splitlines()]
+    said = next((line for line in lines if line and not line.startswith("-")), repr(error))
+    return re.split(r"\. |, Please", said)[0].rstrip(".")[:160]
+
+
+def _in_float32(node: Node, arguments: list[Any]) -> list[Any]:
+    """Halves arrive widened, so a trailing `dtype` argument that names one must be widened too."""
+    result = node.type.dtype if isinstance(node.type, TensorType) else ""
+    if result in ("float16", "bfloat16") and arguments and type(arguments[-1]) is int:
+        kind = getattr(mindspore.ops.auto_generate, node.op, None)
+        if kind and list(inspect.signature(kind.__call__).parameters)[-1] == "dtype":
+            return [*arguments[:-1], int(type_to_type_id(mindspore.float32))]
+    return arguments
+
+
+def run(node: Node, arguments: list[Any]) -> Any:
+    if node.op.endswith("View") or node.op == "AsStrided":
+        raise RuntimeError("it is a view, which MindSpore cannot run on its own")
+    primitive = Primitive(node.op)
+    for key, value in node.attrs.items():
+        if value is not None and not _NOT_FOR_KERNELS.match(key):
+            primitive.add_prim_attr(key, to_tensor(value))
+    tensors = [to_tensor(argument) for argument in _in_float32(node, arguments)]
+    try:
+        result = to_numpy(_run_op(primitive, node.op, tensors))
+    except Exception as error:
+        missing = "MindSpore has no CPU kernel for it" if _NO_KERNEL.search(str(error)) else ""
+        raise RuntimeError(missing or reason(error)) from error
+    for argument, tensor in zip(arguments, tensors, strict=True):
+        if isinstance(argument, np.ndarray) and argument.flags.writeable:
+            argument[...] = to_numpy(tensor)
+    return result

@@ -1,0 +1,1 @@
+"""What a worker of a real cluster does with a case."""

@@ -1,0 +1,46 @@
+"""Makes a process ready to compile, or says why it cannot be."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from shardcheck import requirements
+from shardcheck.findings import Finding, Halt
+from shardcheck.text import first_line
+
+if TYPE_CHECKING:
+    from shardcheck._mindspore.device import VirtualDevice
+    from shardcheck._mindspore.groups import Groups
+    from shardcheck.workers.server import Memory
+
+
+def require_support() -> None:
+    for requirement in requirements.inspect():
+        if requirement.remedy:
+            raise Halt(Finding("environment", f"{requirement.found}. {requirement.remedy}"))
+
+
+def start_device(groups: Groups | None = None) -> VirtualDevice:
+    """Versions and symbols are checked first, since a wrong guess about C++ is a segfault."""
+    require_support()
+    try:
+        from shardcheck._mindspore import abi
+
+        if missing := abi.missing_symbols():
+            raise RuntimeError(f"it does not export {', '.join(missing)}")
+        from shardcheck._mindspore import device
+
+        return device.install(groups)
+    except Exception as error:
+        reason = first_line(str(error)).rstrip(".")
+        message = f"This MindSpore cannot host a virtual device: {reason}. {requirements.INSTALL}"
+        raise Halt(Finding("environment", message)) from error
+
+
+def prepare() -> Memory:
+    """Runs once in the fork server. It must run no kernel: a later fork would hang."""
+    start_device()
+    from shardcheck._mindspore import jobs, parse_cache, sample_net  # noqa: F401 - for all forks
+
+    parse_cache.watch()
+    return parse_cache

@@ -1,0 +1,39 @@
+"""Between MindSpore's tensors and NumPy's arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import mindspore
+import numpy as np
+
+from shardcheck.ir import numpy_dtype
+
+_BFLOAT16 = numpy_dtype("bfloat16")
+
+
+def to_numpy(value: Any) -> Any:
+    """Copies every tensor in a value. Lists become tuples."""
+    if isinstance(value, (tuple, list)):
+        return tuple(to_numpy(item) for item in value)
+    if isinstance(value, dict):
+        return to_numpy(list(value.values()))
+    if not isinstance(value, mindspore.Tensor):
+        return value
+    array = value.asnumpy()
+    if value.dtype == mindspore.bfloat16:  # MindSpore may bring a NumPy type of its own for it
+        return np.frombuffer(array.tobytes(), _BFLOAT16).reshape(array.shape)
+    return np.array(array)
+
+
+def to_tensor(value: Any) -> Any:
+    """Copies every array in a value."""
+    if isinstance(value, tuple):
+        return tuple(to_tensor(item) for item in value)
+    if isinstance(value, np.dtype):
+        return getattr(mindspore, "bool_" if value.name == "bool" else value.name)
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.dtype == _BFLOAT16:
+        return mindspore.Tensor(np.array(value, np.float32), mindspore.bfloat16)
+    return mindspore.Tensor(np.array(value, order="C"))

@@ -1,0 +1,39 @@
+"""The environment in which MindSpore runs as a virtual device."""
+
+from __future__ import annotations
+
+import os
+
+from shardcheck.requirements import version
+
+# These would make a worker join a cluster, reuse a cached graph, skip the compiler, or send its
+# log, which holds the reason for a refusal, somewhere else.
+_DROPPED = (
+    "ASCEND_", "DEVICE_ID", "GLOG_", "LOCAL_RANK", "MINDSPORE_HCCL", "MS_COMPILER_CACHE",
+    "MS_DEV_PRECOMPILE_ONLY", "MS_DEV_SAVE_GRAPHS", "MS_NODE_ID", "MS_ROLE", "MS_SCHED",
+    "MS_SIMULATION_LEVEL", "MS_SUBMODULE_LOG", "MS_WORKER_NUM", "RANK_",
+)  # fmt: skip
+_FIXED = {
+    "GLOG_v": "3",
+    "MS_JIT": "1",
+    # Huge pages halve the page faults of a fresh fork.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+    "PYTHONHASHSEED": "0",
+    "PYTHONUNBUFFERED": "1",
+    # Jobs run side by side, so each keeps to one core.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
+
+def worker_environment() -> dict[str, str]:
+    """The caller's environment without CANN, so a host with cards gets a virtual device too."""
+    kept = {key: value for key, value in os.environ.items() if not key.startswith(_DROPPED)}
+    if "LD_LIBRARY_PATH" in kept:
+        folders = kept["LD_LIBRARY_PATH"].split(os.pathsep)
+        others = [f for f in folders if "/ascend" not in f.lower() and "/cann" not in f.lower()]
+        kept["LD_LIBRARY_PATH"] = os.pathsep.join(others)
+    if version("mindspore")[1] >= (2, 10):
+        # MindSpore would choose protobuf's slow parser, which the messages of 2.7 still need.
+        kept["PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"] = "upb"
+    return kept | _FIXED

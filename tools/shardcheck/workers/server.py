@@ -1,0 +1,141 @@
+"""The fork server. It forks once for each socket that the caller sends it.
+
+It kills a fork when the caller closes that socket, and ends, with all its forks and files, when
+the caller closes the control socket. Both also happen when the caller is killed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+import importlib
+import os
+import pickle
+import pkgutil
+import select
+import shutil
+import signal
+import socket
+import sys
+import traceback
+from pathlib import Path
+from typing import Any, NoReturn, Protocol
+
+from shardcheck.findings import Finding, Halt
+from shardcheck.workers import wire
+
+_PR_SET_PDEATHSIG = 1
+
+
+class Memory(Protocol):
+    """What a fork reports, the server learns, and later forks inherit."""
+
+    def report(self) -> Any: ...
+    def learn(self, lesson: Any, /) -> None: ...
+
+
+def main(control_fd: int, scratch: str, prepare: str, preload: list[str]) -> NoReturn:
+    control = socket.socket(fileno=control_fd)
+    try:
+        try:
+            memory = pkgutil.resolve_name(prepare)()
+        except Halt as halt:
+            wire.send(control, pickle.dumps(halt))
+        else:
+            for module in preload:
+                importlib.import_module(module)
+            # MindSpore collects garbage before each compile. Frozen objects are neither walked
+            # nor, in a fork, copied.
+            gc.freeze()
+            wire.send(control, pickle.dumps(None))
+            _serve(control, memory, Path(scratch))
+    except ConnectionError:
+        pass
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)  # the caller quotes the log, and then removes the folder
+    shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(0)
+
+
+def _serve(control: socket.socket, memory: Memory, scratch: Path) -> None:
+    woken, wake = socket.socketpair()
+    wake.setblocking(False)
+    signal.set_wakeup_fd(wake.fileno())
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    forks: dict[int, socket.socket] = {}
+    try:
+        while True:
+            poll = select.poll()
+            poll.register(control, select.POLLIN)
+            poll.register(woken, select.POLLIN)
+            for channel in forks.values():
+                poll.register(channel, select.POLLRDHUP)
+            ready = dict(poll.poll())
+            if woken.fileno() in ready:
+                woken.recv(4096)
+            for pid, channel in list(forks.items()):
+                exited = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+                if exited or channel.fileno() in ready:
+                    _end(pid, forks.pop(pid))
+            if control.fileno() in ready:
+                _, descriptors, _, _ = socket.recv_fds(control, 1, 1)
+                if not descriptors:
+                    return
+                channel = socket.socket(fileno=descriptors[0])
+                for lesson in scratch.glob("*.lesson"):
+                    memory.learn(pickle.loads(lesson.read_bytes()))
+                    lesson.unlink()
+                    gc.freeze()
+                server = os.getpid()
+                pid = os.fork()
+                if pid == 0:
+                    signal.set_wakeup_fd(-1)
+                    for inherited in (control, woken, wake, *forks.values()):
+                        inherited.close()
+                    _work(channel, server, memory, scratch)
+                with contextlib.suppress(OSError):
+                    os.setpgid(pid, pid)
+                forks[pid] = channel
+    finally:
+        for pid, channel in forks.items():
+            _end(pid, channel)
+
+
+def _end(pid: int, channel: socket.socket) -> None:
+    """Ends a fork and all that it started, and tells the caller how it exited."""
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(pid, signal.SIGKILL)
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    with channel, contextlib.suppress(OSError):
+        channel.send(wire.STATUS.pack(status), socket.MSG_DONTWAIT)
+
+
+def _work(channel: socket.socket, server: int, memory: Memory, scratch: Path) -> NoReturn:
+    try:
+        os.setpgid(0, 0)
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != server:
+            os._exit(1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        folder, sys.path[:], environment, job, arguments = pickle.loads(wire.receive(channel)[0])
+        os.environ.update(environment)
+        os.chdir(folder)
+        for descriptor, name in ((1, "stdout"), (2, "stderr")):
+            os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
+        try:
+            answer = pickle.dumps(pkgutil.resolve_name(job)(*pickle.loads(arguments)), 5)
+        except Halt as halt:
+            answer = pickle.dumps(halt)
+        except Exception:
+            report = f"shardcheck itself failed; please report this.\n{traceback.format_exc()}"
+            answer = pickle.dumps(Halt(Finding("crash", report)))
+        if lesson := memory.report():
+            draft = Path(folder, "lesson")
+            draft.write_bytes(pickle.dumps(lesson))
+            draft.rename(scratch / f"{os.getpid()}.lesson")
+        sys.stdout.flush()
+        wire.send(channel, answer)
+    finally:
+        os._exit(0)
