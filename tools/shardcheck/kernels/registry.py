@@ -1,0 +1,57 @@
+"""Kernels by the name of their operator."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, overload
+
+Kernel = Callable[..., Any]
+K = TypeVar("K", bound=Kernel)
+
+BUILT_IN: dict[str, Kernel] = {}
+REGISTERED: dict[str, Kernel] = {}
+
+
+def built_in(*ops: str) -> Callable[[K], K]:
+    def register(kernel: K) -> K:
+        BUILT_IN.update(dict.fromkeys(ops, kernel))
+        return kernel
+
+    return register
+
+
+@overload
+def register_kernel(op: str) -> Callable[[K], K]: ...
+@overload
+def register_kernel(op: str, kernel: K) -> K: ...
+def register_kernel(op: str, kernel: Kernel | None = None) -> Any:
+    """Makes the simulator run the primitive named `op` with a NumPy function.
+
+    The function gets the operator's inputs in order, tensors as arrays, and returns an array or a
+    tuple of them. Its keyword-only parameters get the primitive's attributes of the same names.
+    float16 and bfloat16 arrive as float32, and results are rounded back. Works as a decorator.
+    """
+    if not isinstance(op, str):
+        raise TypeError(f"op must be a primitive's name, such as 'RmsNorm', not {op!r}.")
+    if kernel is None:
+        return functools.partial(register_kernel, op)
+    if not callable(kernel):
+        raise TypeError(f"The kernel for {op} must be a function, not {kernel!r}.")
+    REGISTERED[op] = kernel
+    return kernel
+
+
+def call(kernel: Kernel, arguments: list[Any], attrs: Mapping[str, Any]) -> Any:
+    wanted = _keywords(kernel)
+    return kernel(*arguments, **{key: attrs[key] for key in wanted if key in attrs})
+
+
+@functools.cache
+def _keywords(kernel: Kernel) -> list[str]:
+    try:
+        parameters = inspect.signature(kernel).parameters.values()
+    except ValueError:  # a NumPy ufunc
+        return []
+    return [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]

@@ -1,0 +1,118 @@
+"""Neighbour exchange, which gives each tile of an image the border that its filter overlaps."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from shardcheck.findings import Finding, Halt
+from shardcheck.layout import Array
+from shardcheck.simulate.interpreter import Call
+
+# The order of the rank ids: clockwise from the top, as steps in height and width.
+_DIRECTIONS = ((-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1))
+
+
+def _unmatched(call: Call, peer: int) -> Halt:
+    message = (
+        f"Rank {call.program.rank}'s {call.node.op} expects a border from rank {peer} that is not "
+        "sent, or not in that shape."
+    )
+    return Halt(Finding("collective-mismatch", message, call.node.location))
+
+
+def _edge(direction: tuple[int, int], lengths: Any, inset: Any, shape: tuple[int, ...]) -> Any:
+    """The index of the border in one direction. Lengths are top, bottom, left, right."""
+    index: list[Any] = [...]
+    for axis, step in enumerate(direction):
+        size, (before, after) = shape[axis - 2], lengths[2 * axis : 2 * axis + 2]
+        middle = slice(inset[2 * axis], size - inset[2 * axis + 1])
+        index.append({-1: slice(0, before), 0: middle, 1: slice(size - after, size)}[step])
+    return tuple(index)
+
+
+def _padding(ranks: Any, lengths: Any) -> list[int]:
+    """A side grows only if it has a neighbour."""
+    sides = (0, 4, 6, 2)
+    return [n if ranks[side] != -1 else 0 for n, side in zip(lengths, sides, strict=True)]
+
+
+def _swap(calls: list[Call], outgoing: list[dict[int, Array]]) -> list[dict[int, Array]]:
+    """What each rank gets from each direction, given what each sends in each direction."""
+    place = {call.program.rank: n for n, call in enumerate(calls)}
+    incoming = []
+    for call in calls:
+        got = {}
+        for direction, peer in enumerate(call.node.attrs["recv_rank_ids"]):
+            if peer == -1:
+                continue
+            back = (direction + 4) % 8
+            sender = calls[place[peer]].node.attrs["send_rank_ids"] if peer in place else None
+            if sender is None or sender[back] != call.program.rank:
+                raise _unmatched(call, peer)
+            got[direction] = outgoing[place[peer]][back]
+        incoming.append(got)
+    if sum(map(len, incoming)) != sum(map(len, outgoing)):
+        message = f"A rank's {calls[0].node.op} sends a border that its neighbour does not receive."
+        raise Halt(Finding("collective-mismatch", message, calls[0].node.location))
+    return incoming
+
+
+def _borders(call: Call, inset: Any) -> dict[int, Array]:
+    x, attrs = call.arguments[0], call.node.attrs
+    return {
+        n: x[_edge(_DIRECTIONS[n], attrs["send_lens"], inset, x.shape)]
+        for n, peer in enumerate(attrs["send_rank_ids"])
+        if peer != -1
+    }
+
+
+def _add(call: Call, tile: Array, borders: dict[int, Array], inset: Any) -> Array:
+    for n, border in borders.items():
+        region = tile[_edge(_DIRECTIONS[n], call.node.attrs["recv_lens"], inset, tile.shape)]
+        if region.shape != border.shape:
+            raise _unmatched(call, call.node.attrs["recv_rank_ids"][n])
+        region += border
+    return tile
+
+
+def exchange(calls: list[Call]) -> list[Array]:
+    """NeighborExchangeV2: each NCHW tile grows by its neighbours' borders."""
+    incoming = _swap(calls, [_borders(call, (0, 0, 0, 0)) for call in calls])
+    results = []
+    for call, borders in zip(calls, incoming, strict=True):
+        pad = _padding(call.node.attrs["recv_rank_ids"], call.node.attrs["recv_lens"])
+        grown = np.pad(call.arguments[0], [(0, 0), (0, 0), (pad[0], pad[1]), (pad[2], pad[3])])
+        results.append(_add(call, grown, borders, pad))
+    return results
+
+
+def exchange_back(calls: list[Call]) -> list[Array]:
+    """Its gradient: each tile sheds its margin, which is added to the neighbour's border."""
+    pads = [_padding(c.node.attrs["send_rank_ids"], c.node.attrs["send_lens"]) for c in calls]
+    incoming = _swap(calls, [_borders(call, pad) for call, pad in zip(calls, pads, strict=True)])
+    results = []
+    for call, pad, borders in zip(calls, pads, incoming, strict=True):
+        x = call.arguments[0]
+        core = x[_edge((0, 0), pad, pad, x.shape)].copy()
+        results.append(_add(call, core, borders, (0, 0, 0, 0)))
+    return results
+
+
+def exchange_lists(calls: list[Call]) -> list[tuple[Array, ...]]:
+    """NeighborExchange: a tuple of tensors out to listed ranks, and a tuple in from others."""
+    mail: dict[tuple[int, int], list[Array]] = {}
+    for call in calls:
+        tensors = call.arguments[0] if call.arguments else ()
+        for peer, tensor in zip(call.node.attrs["send_rank_ids"], tensors, strict=False):
+            mail.setdefault((call.program.rank, peer), []).append(tensor)
+    results = []
+    for call in calls:
+        received = []
+        for peer in call.node.attrs["recv_rank_ids"]:
+            if not mail.get((peer, call.program.rank)):
+                raise _unmatched(call, peer)
+            received.append(mail[peer, call.program.rank].pop(0))
+        results.append(tuple(received))
+    return results

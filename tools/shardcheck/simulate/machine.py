@@ -1,0 +1,124 @@
+"""Computes one local operator, and checks the result against the type that was inferred."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from shardcheck import kernels
+from shardcheck.findings import Finding, Halt
+from shardcheck.ir import Monad, Node, Program, TensorType, Type, numpy_dtype
+from shardcheck.kernels import registry
+from shardcheck.simulate.aliasing import hidden_write
+from shardcheck.simulate.interpreter import CannotRunError, Ref, deref
+from shardcheck.text import first_line, shape_text
+
+# Runs a node on MindSpore's CPU kernel. What the kernel writes lands in the writable arrays.
+Native = Callable[[Node, list[Any]], Any]
+# Replaces a node's arguments, or its whole kernel.
+Perturb = Callable[[Node, list[Any], list[Any]], list[Any]]
+StandIn = Callable[[Program, Node], kernels.Kernel | None]
+
+_HALVES = (np.dtype("float16"), numpy_dtype("bfloat16"))
+
+
+class Machine:
+    """Halves are computed in float32 and rounded after each operator, as Ascend's kernels do."""
+
+    def __init__(
+        self,
+        native: Native,
+        registered: Mapping[str, kernels.Kernel],
+        stand_in: StandIn | None = None,
+        perturb: Perturb | None = None,
+    ) -> None:
+        self.native, self.registered = native, registered
+        self.stand_in, self.perturb = stand_in, perturb
+
+    def apply(self, program: Program, node: Node, inputs: list[Any]) -> Any:
+        operands = [value for value in inputs if not isinstance(value, Monad)]
+        if operands and (why := hidden_write(program, node, isinstance(operands[0], Ref))):
+            raise CannotRunError(node, why)
+        values = [deref(value) for value in operands]
+        arguments = [_widen(value) for value in values]
+        if self.perturb:
+            arguments = self.perturb(node, operands, arguments)
+        refs = [n for n, value in enumerate(operands) if isinstance(value, Ref)]
+        written = refs if node.attrs.get("side_effect_mem") else []
+        for n in written:
+            arguments[n] = np.array(arguments[n])
+        kernel = self.registered.get(node.op)
+        kernel = kernel or (self.stand_in and self.stand_in(program, node))
+        kernel = kernel or kernels.BUILT_IN.get(node.op)
+        try:
+            if kernel:
+                result = registry.call(kernel, arguments, {**node.attrs, "result_type": node.type})
+            else:
+                result = self.native(node, arguments)
+        except Exception as error:
+            raise CannotRunError(node, first_line(str(error)) or type(error).__name__) from error
+        for n in written:
+            operands[n].value = _sealed(arguments[n].astype(values[n].dtype, copy=False))
+        result = _narrow(result, node.type)
+        if problem := misfit(result, node.type):
+            if kernel:
+                raise CannotRunError(node, f"its NumPy kernel gives {problem}")
+            raise wrong_type(program, node, problem)
+        if isinstance(node.type, TensorType) and node.type.ref:
+            same = (n for n in refs if _ref(program.types.get(node.inputs[n])) == node.type.ref)
+            return next((operands[n] for n in same if written), None) or Ref(result)
+        return result
+
+
+def _ref(type_: Type) -> str | None:
+    return type_.ref if isinstance(type_, TensorType) else None
+
+
+def _sealed(array: Any) -> Any:
+    """Ranks share arrays, so none may be written to."""
+    array.flags.writeable = False
+    return array
+
+
+def _widen(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_widen(item) for item in value)
+    if not isinstance(value, np.ndarray):
+        return value
+    return _sealed(value.astype(np.float32) if value.dtype in _HALVES else value.view())
+
+
+def _narrow(value: Any, type_: Type) -> Any:
+    if isinstance(type_, tuple) and isinstance(value, (tuple, list)) and len(value) == len(type_):
+        return tuple(_narrow(item, of) for item, of in zip(value, type_, strict=True))
+    if not isinstance(type_, TensorType) or not isinstance(value, (np.ndarray, np.generic)):
+        return value
+    dtype, array = numpy_dtype(type_.dtype), np.asarray(value)
+    return array.astype(dtype) if dtype in _HALVES and array.dtype == np.float32 else array
+
+
+def misfit(value: Any, type_: Type) -> str | None:
+    """How a value differs from its inferred type, if it does."""
+    if isinstance(type_, tuple):
+        if not isinstance(value, tuple) or len(value) != len(type_):
+            return f"something other than the {len(type_)} results that the compiler inferred"
+        return next(filter(None, map(misfit, value, type_)), None)
+    if type_ is None:
+        return None
+    inferred = f"where the compiler inferred {type_.dtype} {shape_text(type_.shape)}"
+    if not isinstance(value, np.ndarray):
+        return f"a {type(value).__name__} {inferred}"
+    any_rank = type_.shape == (-2,)
+    fits = len(value.shape) == len(type_.shape) and all(
+        size in (-1, actual) for size, actual in zip(type_.shape, value.shape, strict=True)
+    )
+    if (fits or any_rank) and value.dtype == numpy_dtype(type_.dtype):
+        return None
+    return f"{value.dtype.name} {shape_text(value.shape)} {inferred}"
+
+
+def wrong_type(program: Program, node: Node, problem: str) -> Halt:
+    message = f"On rank {program.rank}, {node} gives {problem}."
+    return Halt(Finding("shape-mismatch", message, node.location, node.name or None))

@@ -1,0 +1,135 @@
+"""Stand-ins for random operators, so that a net with Dropout still gets a verdict.
+
+One device and a rank never draw the same numbers. So both get one pattern for the whole tensor,
+which repeats with a period that divides every slice: whichever slice a rank holds, its part of
+the pattern is the same.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from shardcheck.ir import Node, Program, TensorType, numpy_dtype, tensors_in
+from shardcheck.kernels import Kernel
+from shardcheck.layout import Array, Shape
+
+# By the number of dimensions.
+Periods = Mapping[int, Shape]
+Draw = Callable[[Shape], Array]
+
+
+def periods_of(programs: Iterable[Program]) -> dict[int, Shape]:
+    periods: dict[int, Shape] = {}
+    for node in (node for program in programs for node in program.nodes() if node.op in DRAWING):
+        shape = tuple(abs(size) for size in tensors_in(node.type)[0].shape)
+        periods[len(shape)] = tuple(map(math.gcd, shape, periods.get(len(shape), shape)))
+    return periods
+
+
+def pattern(shape: Shape, periods: Periods) -> Array:
+    """Numbers between 0 and 1. The first is small, so that a mask never drops everything."""
+    period = tuple(map(math.gcd, shape, periods.get(len(shape), shape)))
+    tile = np.random.default_rng(0).uniform(0.001, 0.999, period)
+    tile.flat[:1] = 0.01
+    return np.tile(tile, [size // max(n, 1) for size, n in zip(shape, period, strict=True)])
+
+
+def seeds_of(program: Program, node: Node) -> tuple[int, ...] | None:
+    """The seeds that a real process would use; None if it would pick its own."""
+    if node.op == "Dropout":
+        seeds = [program.constants.get(value) for value in node.inputs[2:4]]
+    elif node.op.endswith("Ext"):
+        seeds = [_generator_seed(program)]
+    else:
+        seeds = [node.attrs.get(key) for key in ("seed", "seed2", "Seed0", "Seed1")]
+    numbers = tuple(int(seed) for seed in seeds if isinstance(seed, (int, np.integer)))
+    return numbers if any(numbers) else None
+
+
+def _generator_seed(program: Program) -> Any:
+    held = (v.initial for name, v in program.variables.items() if "seed" in name)
+    return next((value.item() for value in held if value is not None and value.size == 1), None)
+
+
+def shared(periods: Periods) -> Callable[[Program, Node], Kernel | None]:
+    return lambda _, node: _kernel(node, lambda shape: pattern(shape, periods))
+
+
+def own(program: Program, node: Node) -> Kernel | None:
+    """Each rank draws from the seeds that its process would have."""
+    seeds = seeds_of(program, node) if node.op in DRAWING else None
+    entropy = [abs(seed) for seed in seeds] if seeds else [program.rank, 0, 1]
+    return _kernel(node, lambda shape: np.random.default_rng(entropy).uniform(0.001, 0.999, shape))
+
+
+def _kernel(node: Node, draw: Draw) -> Kernel | None:
+    if node.op not in _STAND_INS:
+        return None
+    return lambda *arguments: _STAND_INS[node.op](node, draw, *arguments)
+
+
+def _pack(keep: Array, mask: TensorType) -> Array:
+    """Ascend keeps a mask as bits, in a buffer that it rounds up."""
+    if mask.shape == keep.shape and mask.dtype != "uint8":
+        return keep.astype(numpy_dtype(mask.dtype))
+    bits = np.packbits(keep)
+    return np.pad(bits, (0, max(math.prod(mask.shape) - bits.size, 0))).astype(mask.dtype)
+
+
+def _unpack(mask: Array, shape: Shape) -> Array:
+    if mask.dtype != np.uint8:
+        return mask != 0
+    return np.unpackbits(mask)[: math.prod(shape)].reshape(shape) != 0
+
+
+def _scaled(x: Array, keep: Array, keep_prob: float) -> Array:
+    return np.asarray(x * keep / (keep_prob or 1), x.dtype)
+
+
+def _dropout(node: Node, draw: Draw, x: Array, keep_prob: float, *_: Any) -> tuple[Array, Array]:
+    keep = draw(x.shape) < keep_prob
+    return _scaled(x, keep, keep_prob), _pack(keep, tensors_in(node.type)[1])
+
+
+def _dropout_grad(_: Node, __: Draw, dy: Array, mask: Array, keep_prob: float) -> Array:
+    return _scaled(dy, _unpack(mask, dy.shape), keep_prob)
+
+
+def _filled(transform: Callable[[Array], Array]) -> Callable[..., Array]:
+    def fill(node: Node, draw: Draw, *_: Any) -> Array:
+        type_ = tensors_in(node.type)[0]
+        return np.asarray(transform(draw(type_.shape))).astype(numpy_dtype(type_.dtype))
+
+    return fill
+
+
+def _generator(node: Node, *_: Any) -> tuple[Array, ...]:
+    return tuple(np.zeros(t.shape, numpy_dtype(t.dtype)) for t in tensors_in(node.type))
+
+
+_STAND_INS: dict[str, Callable[..., Any]] = {
+    "Dropout": _dropout,
+    "DropoutExt": lambda node, draw, x, p, *_: _dropout(node, draw, x, 1 - p),
+    "DropoutGrad": lambda node, draw, dy, mask, *rest: _dropout_grad(
+        node, draw, dy, mask, rest[0] if rest else node.attrs["keep_prob"]
+    ),
+    "DropoutGradExt": lambda node, draw, dy, mask, p: _dropout_grad(node, draw, dy, mask, 1 - p),
+    "Generator": _generator,
+    **dict.fromkeys(("UniformReal", "RandExt", "RandLikeExt"), _filled(lambda u: u)),
+    **dict.fromkeys(("StandardNormal", "Randn"), _filled(np.vectorize(NormalDist().inv_cdf))),
+}
+DRAWING = _STAND_INS.keys() - {"DropoutGrad", "DropoutGradExt", "Generator"}
+# Random operators with no stand-in. Their results cannot be compared.
+UNREPEATABLE = frozenset({
+    "Bernoulli", "BernoulliExt", "Dropout2D", "Dropout3D", "DropoutGenMask", "Gamma",
+    "LogUniformCandidateSampler", "Multinomial", "MultinomialExt", "NormalFloatFloat",
+    "NormalFloatTensor", "NormalTensorFloat", "NormalTensorTensor", "Poisson", "RandInt",
+    "RandIntLike", "RandnLike", "RandomCategorical", "RandomChoiceWithMask", "RandomGamma",
+    "RandomPoisson", "RandomShuffle", "Randperm", "RandpermExt", "RandpermV2", "StandardLaplace",
+    "TruncatedNormal", "UniformCandidateSampler", "UniformExt", "UniformInt",
+})  # fmt: skip
