@@ -1,0 +1,28 @@
+"""The operator catalogue: samples of each primitive that has a sharding rule, as plain data."""
+
+from __future__ import annotations
+
+from shardcheck.operators import (
+    activations,
+    elementwise,
+    indexing,
+    layers,
+    matrices,
+    reductions,
+    shaping,
+    spectral,
+    unverifiable,
+    vision,
+)
+from shardcheck.operators.spec import Sample
+
+_FAMILIES = (
+    activations, elementwise, indexing, layers, matrices, reductions, shaping, spectral, vision,
+    unverifiable,
+)  # fmt: skip
+SAMPLES: list[Sample] = [sample for family in _FAMILIES for sample in family.SAMPLES]
+REASONS, ONLY_WRONG = unverifiable.REASONS, unverifiable.ONLY_WRONG
+
+
+def samples_of(op: str) -> list[Sample]:
+    return [sample for sample in SAMPLES if sample.op == op]
