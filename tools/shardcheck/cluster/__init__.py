@@ -1,0 +1,1 @@
+"""Runs cases on real processes, which MindSpore's `msrun` starts."""

@@ -1,0 +1,153 @@
+"""Checks cases on a real cluster: the virtual plan first, then the workers' numbers."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shardcheck import batch, kernels
+from shardcheck.case import Case
+from shardcheck.checking import Checker, Options
+from shardcheck.cluster import cards
+from shardcheck.cluster.launcher import launch
+from shardcheck.cluster.protocol import Answer, Job
+from shardcheck.cluster.settings import Cluster
+from shardcheck.compiler import Compiler
+from shardcheck.findings import Finding, Halt, verdict_of
+from shardcheck.ir import Program
+from shardcheck.result import Result
+from shardcheck.simulate import randomness
+from shardcheck.simulate.records import Reference
+from shardcheck.simulate.running import slices_of
+from shardcheck.single_device import SingleDevice
+from shardcheck.text import shape_text
+from shardcheck.workers import Batch
+from shardcheck.workers.shipping import pack
+
+RUNNERS = {
+    "cpu": "shardcheck._mindspore.runners.simulated:SimulatedRunner",
+    "ascend": "shardcheck._mindspore.runners.compiled:AscendRunner",
+}
+
+
+@dataclass
+class _Entry:
+    checker: Checker
+    jobs: Batch
+    single: SingleDevice | None = None
+    job: Job | None = None
+
+
+def check_on_cluster(cases: Sequence[Case], cluster: Cluster, options: Options) -> list[Result]:
+    """Cases with the same number of devices share a launch."""
+    with contextlib.ExitStack() as stack:
+        entries = [
+            _Entry(Checker(c, options), stack.enter_context(Batch(c.timeout))) for c in cases
+        ]
+        list(batch.in_order(lambda entry: _prepare(entry, cluster), entries))
+        for devices in sorted({case.devices for case in cases}):
+            alike = [e for e in entries if e.job and e.checker.case.devices == devices]
+            # The other hosts launch for each device count, whatever became of its cases here.
+            if alike or len(cluster.local_ranks(devices)) < devices:
+                _run(alike, devices, cluster)
+        results = [entry.checker.result() for entry in entries]
+    flag = f" --cluster {cluster.target}"
+    return [replace(r, replay=r.replay and r.replay + flag) for r in results]
+
+
+def serve(device_counts: Sequence[int], cluster: Cluster) -> Finding | None:
+    """What a host other than the first does: it lends its workers to each launch."""
+    for devices in sorted(set(device_counts)):
+        if failure := launch([], devices, cluster, RUNNERS[cluster.target]).failure:
+            return failure
+    return None
+
+
+def _prepare(entry: _Entry, cluster: Cluster) -> None:
+    """Only graphs that are valid go to a cluster, where the others would hang."""
+    checker, case = entry.checker, entry.checker.case
+    with checker.catching():
+        try:
+            needed = len(cluster.local_ranks(case.devices))
+        except ValueError as error:
+            raise Halt(Finding("bad-case", str(error))) from None
+        if cluster.target == "ascend":
+            cards.require(needed)
+        compiler = Compiler(entry.jobs, case, values=True, echo=True)
+        entry.single = checker.validate(compiler)
+        if verdict_of(checker.findings) != "pass":
+            return
+        if cluster.target == "ascend":
+            _refuse_random(checker.programs)
+        start = entry.single.reference(checker.programs, checker.options.steps)
+        entry.job = Job(
+            case.name,
+            compiler.parcel,
+            case.timeout,
+            checker.options.steps,
+            replace(start, steps=()),
+            [program.inputs for program in checker.programs],
+            pack(dict(kernels.REGISTERED)),
+        )
+
+
+def _refuse_random(programs: Sequence[Program]) -> None:
+    for node in (node for program in programs for node in program.nodes()):
+        if node.op in randomness.DRAWING or node.op in randomness.UNREPEATABLE:
+            message = f"{node} draws its own numbers on a card, so no CPU run can be its reference."
+            raise Halt(Finding("no-reference", message, node.location))
+
+
+def _run(entries: list[_Entry], devices: int, cluster: Cluster) -> None:
+    """After a crash or a hang, the cases that had not had their turn get a new launch."""
+    jobs = [entry.job for entry in entries if entry.job]
+    try:
+        outcome = launch(jobs, devices, cluster, RUNNERS[cluster.target])
+    except Halt as halt:
+        for entry in entries:
+            entry.checker.findings += halt.findings
+        return
+    for entry, answers in zip(entries, outcome.answers, strict=False):
+        with entry.checker.catching():
+            _judge(entry, answers)
+    left = entries[len(outcome.answers) :]
+    if not left:
+        return
+    failure = outcome.failure or Finding("crash", "The workers ended without an answer.")
+    started = "while joining" not in failure.message and "while starting" not in failure.message
+    again = started and len(cluster.local_ranks(devices)) == devices
+    for entry in left[:1] if again else left:
+        entry.checker.findings.append(failure)
+    if again and left[1:]:
+        _run(left[1:], devices, cluster)
+
+
+def _judge(entry: _Entry, answers: list[Answer]) -> None:
+    assert entry.job is not None
+    assert entry.single is not None
+    checker = entry.checker
+    if failed := next((answer for answer in answers if answer.findings), None):
+        raise Halt(*failed.findings)
+    for program, answer in zip(checker.programs, answers, strict=True):
+        _compare_layouts(program, answer, entry.job.start)
+    history = [dict(enumerate(step)) for step in zip(*(a.steps for a in answers), strict=True)]
+    checker.judge(entry.jobs, entry.single, history)
+
+
+def _compare_layouts(program: Program, answer: Answer, reference: Reference) -> None:
+    """Before its first step, a worker must hold exactly the slices that the virtual plan names."""
+    for name, piece in slices_of(program, reference).items():
+        if program.variables[name].role == "optimizer" and piece.pieces == 1:
+            continue
+        planned, held = piece.take(reference.initial[name]), (answer.start or {}).get(name)
+        if held is not None and held.tobytes() == planned.tobytes() and held.shape == planned.shape:
+            continue
+        what = "nothing" if held is None else f"another slice ({shape_text(np.shape(held))})"
+        message = (
+            f"Real rank {program.rank} holds {what} of `{name}`, where the virtual plan has slice "
+            f"{piece.number} of {piece.pieces} ({shape_text(planned.shape)})."
+        )
+        raise Halt(Finding("layout-mismatch", message, parameter=name))
