@@ -1,0 +1,65 @@
+"""Checks that a sharded MindSpore network compiles as meant and computes what one device does.
+
+Importing this package changes nothing, and does not import MindSpore.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from shardcheck.api import assert_equivalent, check, check_all, compile_plan
+    from shardcheck.case import Case
+    from shardcheck.findings import Finding
+    from shardcheck.kernels import register_kernel
+    from shardcheck.loading import load_case
+    from shardcheck.names import UnknownNameError
+    from shardcheck.plan import Plan
+    from shardcheck.planfile import PlanFileError, load_plan, save_plan
+    from shardcheck.result import (
+        CaseError,
+        CheckFailedError,
+        RejectedError,
+        Result,
+        ShardcheckError,
+        UnverifiedError,
+    )
+
+__version__ = "0.1.0"
+__all__ = [
+    "Case",
+    "CaseError",
+    "CheckFailedError",
+    "Finding",
+    "Plan",
+    "PlanFileError",
+    "RejectedError",
+    "Result",
+    "ShardcheckError",
+    "UnknownNameError",
+    "UnverifiedError",
+    "assert_equivalent",
+    "check",
+    "check_all",
+    "compile_plan",
+    "load_case",
+    "load_plan",
+    "register_kernel",
+    "save_plan",
+]
+_HOMES = ("case", "findings", "names", "plan", "planfile", "result", "kernels", "loading", "api")
+
+
+def __getattr__(name: str) -> Any:
+    """Loads on first use, since pytest imports this package in every run, for its plugin."""
+    if name in __all__:
+        for home in _HOMES:
+            module = importlib.import_module(f"{__name__}.{home}")
+            if hasattr(module, name):
+                return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from shardcheck.cli import main
+
+main(prog_name="shardcheck")

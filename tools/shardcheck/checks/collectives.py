@@ -1,0 +1,30 @@
+"""The ranks' collectives match, and cannot deadlock."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from shardcheck.findings import Finding, Halt
+from shardcheck.ir import Program
+from shardcheck.simulate.interpreter import UNKNOWN, CannotRunError, walk
+from shardcheck.simulate.scheduler import schedule
+
+# Communication that the scheduler has no model for.
+_UNMODELLED = ("InnerComm", "DistComm", "AllToAll", "AlltoAllV", "AllGatherV", "ReduceScatterV",
+               "CollectiveGather", "CollectiveScatter", "BatchISendIRecv", "MatMulAllReduce",
+               "AllGatherMatmul", "MatmulReduceScatter", "SyncBatchNorm")  # fmt: skip
+
+
+def check(programs: Sequence[Program]) -> Iterator[Finding]:
+    for program in programs:
+        for node in program.nodes():
+            if node.op.startswith(_UNMODELLED):
+                message = f"{node} communicates in a way that shardcheck cannot match or run."
+                yield Finding("no-kernel", message, node.location, node.name or None)
+    try:
+        schedule({p.rank: walk(p) for p in programs}, lambda calls: [UNKNOWN] * len(calls))
+    except Halt as halt:
+        yield from halt.findings
+    except CannotRunError as error:
+        message = f"The collectives cannot be followed past {error.node}: {error.reason}."
+        yield Finding("no-kernel", message, error.node.location)

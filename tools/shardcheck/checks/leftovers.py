@@ -1,0 +1,25 @@
+"""No virtual or mirror operator is left unexpanded."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from shardcheck.findings import Finding
+from shardcheck.ir import Program
+
+# The compiler's placeholders. Later passes turn them into collectives or remove them.
+_PLACEHOLDERS = ("_Virtual", "_Mirror", "_MiniStep", "_MicroStep", "AShardIdentity", "Shard")
+
+
+def check(programs: Sequence[Program]) -> Iterator[Finding]:
+    reported = set()
+    for program in programs:
+        for node in program.nodes():
+            if node.op.startswith(_PLACEHOLDERS) and node.op not in reported:
+                reported.add(node.op)
+                yield Finding(
+                    "unexpanded-operator",
+                    f"Rank {program.rank}'s graph still has the placeholder {node.op}, which no "
+                    "device can run.",
+                    node.location,
+                )

@@ -1,0 +1,38 @@
+"""Operators that have no sharding rule do not run on a slice unnoticed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from shardcheck import names
+from shardcheck.findings import Finding
+from shardcheck.ir import Node, Program
+from shardcheck.strategies import is_split
+
+# The primitives for which MindSpore 2.10 registers a sharding rule.
+WITH_RULES = frozenset(Path(__file__).with_name("sharded_operators.txt").read_text().split())
+# These share one rule, which is registered under another name.
+_RANDOM = ("UniformReal", "StandardNormal")
+
+
+def check(programs: Sequence[Program]) -> Iterator[Finding]:
+    for program in programs:
+        for node in program.by_name.values():
+            if runs_blindly(node):
+                name = names.base(node.name)
+                yield Finding(
+                    "no-sharding-rule",
+                    f"{node.op} `{name}` has no sharding rule, and runs on slices cut by "
+                    f"{node.strategy}. That is right only if it treats each row on its own.",
+                    node.location,
+                    name,
+                )
+
+
+def runs_blindly(node: Node) -> bool:
+    """For want of a rule, the compiler splits an operator by batch."""
+    has_rule = (
+        node.kind in WITH_RULES or node.kind in _RANDOM or node.attrs.get("self_define_shard")
+    )
+    return is_split(node.strategy) and not has_rule

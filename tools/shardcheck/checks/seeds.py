@@ -1,0 +1,36 @@
+"""Replicas of one slice draw the same mask, and different slices do not."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from shardcheck import names
+from shardcheck.findings import Finding
+from shardcheck.ir import Node, Program
+from shardcheck.simulate.randomness import seeds_of
+
+
+def check(programs: Sequence[Program]) -> Iterator[Finding]:
+    draws: dict[tuple[int, str], list[tuple[Node, object]]] = {}
+    for program in programs:
+        for name, node in program.by_name.items():
+            if node.op == "Dropout" and node.inputs:
+                seeds = seeds_of(program, node) or f"rank {program.rank}'s own"
+                draws.setdefault((program.stage, name), []).append((node, seeds))
+    for (_, name), drawn in draws.items():
+        node, name, distinct = drawn[0][0], names.base(name), len({seeds for _, seeds in drawn})
+        by_batch = programs[0].devices if programs[0].mode == "data_parallel" else 1
+        slices = math.prod(node.strategy[0]) if node.strategy else by_batch
+        if distinct > slices:
+            message = (
+                f"Dropout `{name}` has {slices} different slices but {distinct} different seeds, "
+                "so ranks that hold the same slice draw different masks."
+            )
+            yield Finding("replica-seeds", message, node.location, name)
+        elif distinct < min(slices, len(drawn)):
+            message = (
+                f"The {slices} slices of Dropout `{name}` share a seed, so the same mask repeats "
+                "across the tensor."
+            )
+            yield Finding("shared-seed", message, node.location, name)

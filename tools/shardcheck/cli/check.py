@@ -1,0 +1,105 @@
+"""`shardcheck check`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from shardcheck.cli import options
+
+if TYPE_CHECKING:
+    from shardcheck.checking import Options
+    from shardcheck.result import Result
+
+_LAUNCH = ("log_dir", "node_rank", "master_addr", "master_port", "local_worker_num")
+
+
+@click.command()
+@click.argument("cases", nargs=-1, required=True, metavar="CASE...")
+@click.option("--static", is_flag=True, help="Check the graphs, and leave out the numbers.")
+@click.option("--strict", is_flag=True, help="Let a warning fail the case.")
+@click.option("--steps", type=click.IntRange(1), default=1, metavar="K", help="Train for K steps.")
+@options.devices
+@options.ranks
+@options.timeout
+@options.as_json
+@click.option("--cluster", type=click.Choice(["cpu", "ascend"]), help="Run on real processes.")
+@click.option("--log-dir", metavar="DIR", help="Where a failed launch keeps its logs.")
+@click.option("--node-rank", type=click.IntRange(0), help="With several hosts, this one's number.")
+@click.option("--master-addr", metavar="ADDRESS", help="The address of host 0.")
+@click.option("--master-port", type=click.IntRange(1, 65535), help="A port that is free there.")
+@click.option("--local-worker-num", type=click.IntRange(1), help="The workers on each host.")
+def check(
+    cases: tuple[str, ...],
+    devices: int | None,
+    timeout: float,
+    as_json: bool,
+    cluster: str | None,
+    **settings: Any,
+) -> None:
+    """Give each case file a verdict.
+
+    \b
+    pass        0   every check ran, and held
+    fail        1   it compiles, but would hang or computes something else
+    rejected    1   MindSpore refuses to compile it
+    error       2   the case could not be loaded or built, crashed or timed out
+    unverified  3   a check could not run here
+    """
+    from shardcheck import batch
+    from shardcheck.checking import Options
+    from shardcheck.findings import exit_status
+    from shardcheck.report import jsonlines, terminal
+
+    launch = {key: value for key in _LAUNCH if (value := settings.pop(key)) is not None}
+    if launch and not cluster:
+        raise click.UsageError(f"--{min(launch).replace('_', '-')} needs --cluster.")
+    if cluster and settings["static"]:
+        raise click.UsageError("--static runs nothing, so it cannot go with --cluster.")
+    results: Iterable[Result]
+    if cluster:
+        results = _on_cluster(cases, devices, Options(**settings), cluster, timeout, launch)
+    else:
+        results = batch.check_files(cases, devices, timeout, Options(**settings))
+    verdicts = []
+    for result in results:
+        click.echo(jsonlines.line(result) if as_json else terminal.render(result))
+        verdicts.append(result.verdict)
+    if len(verdicts) > 1 and not as_json:
+        click.echo(f"\n{terminal.tally(verdicts)}")
+    sys.exit(exit_status(verdicts))
+
+
+def _on_cluster(
+    paths: tuple[str, ...],
+    devices: int | None,
+    settings: Options,
+    target: str,
+    timeout: float,
+    launch: dict[str, Any],
+) -> list[Result]:
+    from shardcheck import batch
+    from shardcheck.case import Case
+    from shardcheck.cluster import checking
+    from shardcheck.cluster.settings import Cluster
+    from shardcheck.findings import Halt
+
+    loaded = list(batch.in_order(lambda path: batch.load(path, devices, timeout), paths))
+    cases = [case for case in loaded if isinstance(case, Case)]
+    try:
+        cluster = Cluster(target, timeout, **launch)
+        for case in cases:
+            cluster.local_ranks(case.devices)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    if cluster.node_rank:
+        with options.reported(f"host {cluster.node_rank}", devices, as_json=False):
+            if failure := checking.serve([case.devices for case in cases], cluster):
+                raise Halt(failure)
+        click.echo("This host's workers are done. The verdicts are on host 0.", err=True)
+        return [result for result in loaded if not isinstance(result, Case)]
+    results = iter(checking.check_on_cluster(cases, cluster, settings))
+    return [next(results) if isinstance(case, Case) else case for case in loaded]

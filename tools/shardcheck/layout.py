@@ -1,0 +1,100 @@
+"""Which part of a tensor a rank holds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Slice:
+    """One block of an evenly cut tensor.
+
+    The tensor, seen with the shape `view`, is cut into `cuts[d]` pieces along each dimension d,
+    and this is piece `index`. The view differs from `shape` only where a `Layout` spreads one
+    dimension over several mesh axes. A sharded optimizer then keeps part `part` of `parts` of
+    the block, along its first dimension.
+    """
+
+    shape: Shape
+    local_shape: Shape
+    view: Shape
+    cuts: Shape
+    index: Shape
+    part: int = 0
+    parts: int = 1
+
+    @classmethod
+    def block(cls, shape: Shape, cuts: Shape, index: Shape) -> Slice:
+        local = tuple(size // cut for size, cut in zip(shape, cuts, strict=True))
+        return cls(shape, local, shape, cuts, index)
+
+    @classmethod
+    def whole(cls, shape: Shape) -> Slice:
+        return cls.block(shape, (1,) * len(shape), (0,) * len(shape))
+
+    @classmethod
+    def on_mesh(cls, shape: Shape, mesh: Shape, tensor_map: Sequence[int], rank: int) -> Slice:
+        """The block of `rank`. A tensor map counts mesh axes from the right; -1 is not split."""
+        place = np.unravel_index(rank % math.prod(mesh), mesh)
+        cuts = tuple(1 if axis < 0 else mesh[-1 - axis] for axis in tensor_map)
+        index = tuple(0 if axis < 0 else int(place[-1 - axis]) for axis in tensor_map)
+        return cls.block(shape, cuts, index)
+
+    @property
+    def pieces(self) -> int:
+        """How many different slices make the whole."""
+        return math.prod(self.cuts) * self.parts
+
+    @property
+    def number(self) -> int:
+        """Which of the pieces this is; replicas have the same number."""
+        block = int(np.ravel_multi_index(self.index, self.cuts)) if self.cuts else 0
+        return block * self.parts + self.part
+
+    def take(self, whole: Array) -> Array:
+        if self.pieces == 1:
+            return whole.reshape(self.local_shape)
+        bounds = tuple(
+            slice(size // cut * at, size // cut * (at + 1))
+            for size, cut, at in zip(self.view, self.cuts, self.index, strict=True)
+        )
+        block = whole.reshape(self.view)[bounds]
+        return block.reshape(self.parts, *self.local_shape)[self.part]
+
+
+def blocks(shape: Shape, local_shape: Shape) -> Iterator[Slice]:
+    """Every block of `local_shape` in an even cut of `shape`; none if there is no such cut."""
+    if shape == local_shape:
+        yield Slice.whole(shape)
+    elif len(shape) == len(local_shape) and all(
+        0 < local <= size and size % local == 0
+        for size, local in zip(shape, local_shape, strict=True)
+    ):
+        cuts = tuple(size // local for size, local in zip(shape, local_shape, strict=True))
+        for index in product(*map(range, cuts)):
+            yield Slice.block(shape, cuts, index)
+
+
+def assemble(pieces: Iterable[tuple[Slice, Array]]) -> Array:
+    """The whole tensor from its slices. Of replicas, the last one counts."""
+    held = list(pieces)
+    shape = held[0][0].shape
+    positions = np.arange(math.prod(shape)).reshape(shape)
+    whole = np.zeros(positions.size, held[0][1].dtype)
+    covered = np.zeros(positions.size, bool)
+    for piece, values in held:
+        at = piece.take(positions)
+        whole[at], covered[at] = values, True
+    if not covered.all():
+        raise ValueError(f"The slices leave {np.count_nonzero(~covered)} elements uncovered.")
+    return whole.reshape(shape)

@@ -1,0 +1,84 @@
+"""The pytest plugin. It loads in every pytest run, so it imports nothing heavy."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from shardcheck.result import Result
+
+_DEVICE_COUNTS = (4, 8)
+_MARKERS = (
+    "devices(*counts): the device counts for the `devices` fixture; 4 and 8 without it",
+    "nightly: too slow for every commit",
+    "on_cluster(case, steps=1): the case that the `cluster_result` fixture runs",
+)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("shardcheck")
+    group.addoption(
+        "--virtual-ascend",
+        action="store_true",
+        help="run tests written for MindSpore's unit-test build on a virtual device",
+    )
+    group.addoption(
+        "--shardcheck-audit",
+        action="store_true",
+        help="as --virtual-ascend, and check the validity of every graph that is compiled",
+    )
+    group.addoption("--cluster", choices=("cpu", "ascend"), help="where `on_cluster` cases run")
+    group.addoption("--cluster-logs", metavar="DIR", help="where a failed launch keeps its logs")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """A conftest may choose the Ascend target as it is imported."""
+    options = early_config.known_args_namespace
+    if options.virtual_ascend or options.shardcheck_audit:
+        from shardcheck.plugin.virtual_ascend import AuditSummary, VirtualAscend
+
+        early_config.pluginmanager.register(VirtualAscend(early_config, options.shardcheck_audit))
+        if options.shardcheck_audit:
+            early_config.pluginmanager.register(AuditSummary())
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for marker in _MARKERS:
+        config.addinivalue_line("markers", marker)
+
+
+@pytest.fixture
+def cluster_result(
+    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
+) -> Result:
+    """The Result, from real processes, of the case in the test's `on_cluster` marker."""
+    from shardcheck.plugin import clusters
+
+    return clusters.result_for(request, tmp_path_factory.getbasetemp())
+
+
+@pytest.fixture
+def devices(request: pytest.FixtureRequest) -> int:
+    """Runs a test on 4 and on 8 devices, or on the counts in its `devices` marker."""
+    return int(request.param)
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    # A project may have a `devices` of its own, as a fixture or as a parameter.
+    definitions = metafunc._arg2fixturedefs.get("devices", ())
+    if "devices" not in metafunc.fixturenames or not definitions:
+        return
+    if definitions[-1].func.__module__ != __name__:
+        return
+    for marker in metafunc.definition.iter_markers("parametrize"):
+        names = marker.args[0] if marker.args else marker.kwargs["argnames"]
+        if "devices" in (names.replace(" ", "").split(",") if isinstance(names, str) else names):
+            return
+    chosen = metafunc.definition.get_closest_marker("devices")
+    counts = chosen.args if chosen else _DEVICE_COUNTS
+    if not counts:
+        raise pytest.UsageError(f"{metafunc.definition.nodeid}: the devices marker has no counts.")
+    metafunc.parametrize("devices", counts, indirect=True, ids=lambda n: f"{n}dev")

@@ -1,0 +1,35 @@
+"""Results as JSON Lines."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from shardcheck.findings import Finding
+from shardcheck.result import Result
+
+SCHEMA = 1
+
+
+def finding_json(finding: Finding) -> dict[str, Any]:
+    return {
+        "code": finding.code,
+        "severity": finding.severity,
+        "message": finding.message,
+        "location": str(finding.location) if finding.location else None,
+        "operator": finding.operator,
+        "parameter": finding.parameter,
+    }
+
+
+def line(result: Result, **more: Any) -> str:
+    record = {
+        "schema": SCHEMA,
+        "case": result.case,
+        "devices": result.devices,
+        "verdict": result.verdict,
+        "findings": [finding_json(finding) for finding in result.findings],
+        "ranks": [rank.rank for rank in result.plan.ranks] if result.plan else [],
+        "compared": result.compared,
+    }
+    return json.dumps(record | more)

@@ -1,0 +1,54 @@
+"""A sweep as a table."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+import click
+
+from shardcheck.report import terminal
+from shardcheck.sweeping import Sweep, Trial
+from shardcheck.text import bytes_text, first_line, plural
+
+
+def rank(trial: Trial) -> tuple[int, int]:
+    """Right strategies first, and among them those that move least."""
+    order = ("pass", "unverified", "fail", "error", "rejected")
+    return order.index(trial.result.verdict), trial.bytes_moved or 0
+
+
+def table(sweep: Sweep, trials: list[Trial]) -> str:
+    varied = "" if sweep.probe else f", varying `{sweep.path}`,"
+    lines = [f"{sweep.case.name}{varied} on {plural(sweep.case.devices, 'device')}"]
+    accepted = [trial for trial in trials if trial.result.verdict != "rejected"]
+    width = max((len(str(trial.strategy)) for trial in accepted), default=8)
+    if accepted:
+        lines.append(f"  {'strategy':{width}}  {'verdict':10}  {'moved':>9}  collectives")
+    for trial in accepted:
+        lines += _row(trial, width)
+    reasons: dict[str, list[Trial]] = {}
+    for trial in trials:
+        if trial.result.verdict == "rejected":
+            message = trial.result.findings[0].message
+            reasons.setdefault(re.sub(r"[-\d\s,()\[\]]+", "", message), []).append(trial)
+    for alike in reasons.values():
+        others = f" and {len(alike) - 1} more" if len(alike) > 1 else ""
+        lines.append(f"  rejected: {alike[0].strategy}{others}")
+        lines += terminal.wrap(alike[0].result.findings[0].message, "      ")
+    lines.append(f"  {terminal.tally(trial.result.verdict for trial in trials)}\n")
+    return "\n".join(lines)
+
+
+def _row(trial: Trial, width: int) -> list[str]:
+    result = trial.result
+    counts = Counter(c.kind for c in result.plan.ranks[0].collectives) if result.plan else {}
+    kinds = ", ".join(kind if n == 1 else f"{n} {kind}" for kind, n in counts.items())
+    moved = "" if trial.bytes_moved is None else bytes_text(trial.bytes_moved)
+    verdict = click.style(f"{result.verdict:10}", fg=terminal.COLOURS[result.verdict])
+    lines = [f"  {trial.strategy!s:{width}}  {verdict}  {moved:>9}  {kinds}".rstrip()]
+    for finding in result.findings:
+        if finding.severity != "note" and finding.code != "no-reference":
+            cited = [line for line in finding.message.splitlines() if "known-differences" in line]
+            lines += terminal.wrap("\n".join([first_line(finding.message), *cited]), "      ")
+    return lines

@@ -1,0 +1,51 @@
+"""Small spellings that messages share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+
+def spans(numbers: Iterable[int], most: int = 6) -> str:
+    """0, 1, 2, 5 as '0-2, 5'."""
+    ordered = sorted(set(numbers))
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(ordered), lambda p: p[1] - p[0])]
+    parts = [part for run in runs for part in _run(run)]
+    if len(parts) > most:
+        return f"{', '.join(parts[: most - 1])}, ... {ordered[-1]}"
+    return ", ".join(parts)
+
+
+def _run(run: list[int]) -> list[str]:
+    return [f"{run[0]}-{run[-1]}"] if len(run) > 2 else [str(n) for n in run]
+
+
+def ranks_text(ranks: Iterable[int]) -> str:
+    distinct = set(ranks)
+    return f"{'rank' if len(distinct) == 1 else 'ranks'} {spans(distinct)}"
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return "x".join("?" if size < 0 else str(size) for size in shape) or "scalar"
+
+
+def bytes_text(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if abs(count) < 1024:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:.1f} TiB"
+
+
+def listing(items: Iterable[str], most: int = 5) -> str:
+    names = list(items)
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def first_line(text: str) -> str:
+    return next((line.strip() for line in text.splitlines() if line.strip(" -")), "")
