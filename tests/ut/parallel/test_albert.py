@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+from shardcheck import Case, assert_equivalent
+from tests.nets.albert import albert
+from tests.nets.federated import AveragingStore, Client
+from tests.ut.helpers import each_layout, refusal, slow
+
+
+@each_layout()
+@pytest.mark.parametrize("how", [slow("value"), "norm"])
+def test_one_layer_serves_every_depth_and_its_gradient_is_summed_once(how, rows, columns):
+    plan = assert_equivalent(Case(albert(rows, columns, how), rows * columns), strict=True).plan
+    assert plan.operator("layer.up.matmul#2").strategy == ((rows, 1), (1, columns))
+    assert plan.parameter("table").local_shape == (64 // columns, 8)
+    assert len(plan.collectives(cause="layer.up.weight")) == (rows > 1)
+
+
+@pytest.mark.nightly
+def test_the_built_in_global_norm_of_each_unscaled_gradient_is_refused():
+    assert "need to broadcast" in refusal(Case(albert(2, 2, "built-in norm"), 4)).message
+
+
+def federate(dp, mp, rounds=2):
+    """The encoder is shared. Each client keeps its own heads and momenta."""
+    shared = ("table", "widen.", "layer.")
+    store = AveragingStore()
+    clients = [Client(albert(dp, mp, seed=10 * n), dp * mp, shared, shared) for n in range(2)]
+    for _ in range(rounds):
+        for client in clients:
+            client.step(store)
+        store.end_round()
+    return store.values, clients
+
+
+@pytest.mark.nightly
+def test_sharded_clients_end_a_round_with_the_weights_of_unsharded_ones():
+    (sharded, clients), (whole, _) = federate(2, 2), federate(1, 1)
+    assert "layer.up.weight" in whole
+    assert "classify.weight" not in whole
+    assert not np.allclose(*(client.state["classify.weight"] for client in clients))
+    assert sharded.keys() == whole.keys()
+    for name, value in whole.items():
+        np.testing.assert_allclose(sharded[name], value, rtol=1e-5, atol=1e-6, err_msg=name)
