@@ -1,0 +1,1 @@
+"""Speed and memory, each against a baseline in the same run. See docs/performance.md."""

@@ -1,0 +1,20 @@
+"""`make bench` runs every measure; `make bench ARGS=batch` one; `ARGS=derived` the study."""
+
+import sys
+
+from benchmarks import derived
+from benchmarks.measures import MEASURES
+
+names = sys.argv[1:] or list(MEASURES)
+if names == ["derived"]:
+    derived.study()
+elif unknown := set(names) - MEASURES.keys():
+    sys.exit(f"There is no measure {min(unknown)}. Choose from {', '.join(MEASURES)}, derived.")
+else:
+    print("| measure | ours | baseline | ratio | target |\n|---|--:|--:|--:|--:|")
+    for name in names:
+        for what, ours, baseline, unit, target in MEASURES[name]():
+            digits = 2 if unit == "s" else 0
+            figures = f"{ours:.{digits}f} {unit} | {baseline:.{digits}f} {unit}"
+            missed = ", **missed**" if ours / baseline > target else ""
+            print(f"| {what} | {figures} | {ours / baseline:.2f} | {target}{missed} |", flush=True)

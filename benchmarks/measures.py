@@ -1,0 +1,172 @@
+"""Each measure yields rows: what, our figure, the baseline's, their unit, and the target ratio."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import psutil
+from mindspore import nn, ops
+
+from benchmarks import job
+from shardcheck import Case, check, check_all, workers
+from shardcheck.compiler import Compiler
+from tests.nets.basic import Mlp, chain
+from tests.nets.clipping import mlp_layout
+from tests.nets.common import SumOfSquares, normal, train, weight
+from tests.nets.gpt import gpt
+
+ROOT = Path(__file__).parents[1]
+
+
+def python(*words):
+    """Its wall time and its output. MindSpore writes where it runs, so that is elsewhere."""
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "GLOG_v": "3"}
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
+        output = subprocess.check_output([sys.executable, *words], cwd=folder, env=environment)
+        return time.perf_counter() - started, output
+
+
+def timed(*cases, **options):
+    started = time.perf_counter()
+    results = check_all(cases, **options)
+    assert all(result.verdict == "pass" for result in results), results
+    return time.perf_counter() - started
+
+
+def resident():
+    """Shared pages count once over the processes that share them."""
+    total = 0
+    for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
+        try:
+            total += process.memory_full_info().pss
+        except psutil.Error:
+            continue
+    return total / 2**20
+
+
+def with_peak(action):
+    """The action's result, and the most memory in use while it ran."""
+    peak, done = [resident()], threading.Event()
+
+    def watch():
+        while not done.wait(0.25):
+            peak.append(resident())
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        return action(), max(peak)
+    finally:
+        done.set()
+
+
+def batch():
+    cases = [Case(job.build, 4, strategies) for strategies in job.STRATEGIES]
+    check(cases[0])
+    ours = timed(*cases) / len(cases)
+    bare = float(python("-m", "benchmarks.bare", str(len(cases)))[1])
+    yield "a verified case in a batch of 20, over a bare compile", ours, bare, "s", 0.55
+    if importlib.util.find_spec("jax"):
+        jax = float(python("-m", "benchmarks.with_jax")[1])
+        yield "the same, over JAX's time per new sharding", ours, jax, "s", 5
+
+
+def cold():
+    ours = [python("-m", "shardcheck", "check", ROOT / "tests/cases/mlp.py")[0] for _ in range(3)]
+    bare = [python("-m", "benchmarks.bare", "1")[0] for _ in range(3)]
+    yield (
+        "`shardcheck check` from cold, over a script that compiles 4 ranks",
+        min(ours),
+        min(bare),
+        "s",
+        1,
+    )
+
+
+def share():
+    """Compiling the ranks and reading their graphs is one part, and the rest the other."""
+    case = Case(gpt(), 8)
+    whole = timed(case)
+    with workers.Batch(600) as jobs:
+        parcel = Compiler(jobs, case, values=True).parcel
+        started = time.perf_counter()
+        running = [jobs.submit("", "benchmarks.measures:compile_only", parcel, r) for r in range(8)]
+        [future.result() for future in running]
+        compiling = time.perf_counter() - started
+    yield (
+        "all but the ranks' compiles on the 8-device GPT, over the whole case",
+        whole - compiling,
+        whole,
+        "s",
+        0.2,
+    )
+
+
+def compile_only(parcel, rank):
+    from shardcheck._mindspore import building, compiling, device
+
+    built = building.build(parcel, rank)
+    with device.install().compiling(), compiling.parameters_kept_whole():
+        built.cell.compile(*built.inputs)
+
+
+class Layer(nn.Cell):
+    def __init__(self, seed, width):
+        super().__init__()
+        self.w = weight("w", width, width, seed=seed, scale=width**-0.5)
+        self.matmul = ops.MatMul().shard(((2, 1), (1, 2)))
+
+    def construct(self, x):
+        return ops.tanh(self.matmul(x, self.w))
+
+
+def stack(layers, rows):
+    def build():
+        cells = [Layer(seed, 256) for seed in range(1, layers + 1)]
+        return train(nn.SequentialCell([*cells, SumOfSquares()]), normal(rows, 256))
+
+    return Case(build, 4)
+
+
+def growth():
+    timed(stack(1, 8))
+    for what, small, large in (
+        ("layers", (4, 64), (40, 64)),
+        ("tensor size", (2, 2048), (2, 20480)),
+    ):
+        base, grown = (with_peak(lambda size=size: timed(stack(*size))) for size in (small, large))
+        yield f"ten times the {what}: time", grown[0], base[0], "s", 12
+        yield f"ten times the {what}: memory", grown[1], base[1], "MiB", 12
+
+
+def scale():
+    def wide(devices):
+        return Case(lambda: train(Mlp(), normal(1024, 8)), devices, mlp_layout(devices // 8, 8))
+
+    timed(wide(8), static=True)
+    large, small = (timed(wide(devices), static=True) for devices in (1024, 8))
+    yield "`--static` on 1,024 devices, over 8 devices", large, small, "s", 8
+
+
+def endurance():
+    """Every job has a process of its own, so a small net shows a leak as well as a large one."""
+    cases = [Case(chain, 2, {"first": cuts}) for cuts in ((2, 1), (1, 2))] * 25
+    timed(*cases)
+    early = resident()
+    for _ in range(19):
+        timed(*cases)
+    yield (
+        "memory of all processes after 1,000 cases, over that after 50",
+        resident(),
+        early,
+        "MiB",
+        1.5,
+    )
+
+
+MEASURES = {f.__name__: f for f in (batch, cold, share, growth, scale, endurance)}
