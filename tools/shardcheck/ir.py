@@ -47,6 +47,10 @@ class TensorType:
         """Counts a dynamic dimension as 1."""
         return math.prod(abs(size) for size in self.shape) * numpy_dtype(self.dtype).itemsize
 
+    def zeros(self) -> Array:
+        """Takes a dynamic dimension as 1."""
+        return np.zeros([abs(size) for size in self.shape], numpy_dtype(self.dtype))
+
 
 # None stands for whatever is no tensor: scalars, functions, side-effect tokens.
 Type: TypeAlias = "TensorType | tuple[Type, ...] | None"

@@ -33,7 +33,7 @@ class Groups(Protocol):
     def create(self, group: str, members: list[int]) -> None: ...
     def size(self, group: str) -> int: ...
     def place(self, group: str) -> int: ...
-    def world_rank(self) -> int: ...
+    def dump_rank(self) -> int: ...
 
 
 @functools.cache
@@ -128,7 +128,7 @@ def register_comm_manager(target: str, groups: Groups) -> bool:
         CFUNCTYPE(c_bool, c_void_p, c_void_p)(lambda *_: True),
         answer(groups.place),
         answer(groups.size),
-        CFUNCTYPE(c_uint, c_void_p)(lambda _: groups.world_rank()),
+        CFUNCTYPE(c_uint, c_void_p)(lambda _: groups.dump_rank()),
     ]
     vtable = (c_void_p * len(methods))(*(ctypes.cast(method, c_void_p) for method in methods))
     manager = (c_void_p * 2)(ctypes.addressof(vtable), None)

@@ -22,6 +22,10 @@ class Groups:
     def world_rank(self) -> int:
         return self.rank
 
+    def dump_rank(self) -> int:
+        """The number in the name of the folder `rank_N`, for the compiler's files."""
+        return self.rank
+
     def world_size(self) -> int:
         return self.devices
 

@@ -117,8 +117,7 @@ def _run(entries: list[_Entry], devices: int, cluster: Cluster) -> None:
     if not left:
         return
     failure = outcome.failure or Finding("crash", "The workers ended without an answer.")
-    started = "while joining" not in failure.message and "while starting" not in failure.message
-    again = started and len(cluster.local_ranks(devices)) == devices
+    again = outcome.joined and len(cluster.local_ranks(devices)) == devices
     for entry in left[:1] if again else left:
         entry.checker.findings.append(failure)
     if again and left[1:]:

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,10 +39,14 @@ _SECONDS_TO_JOIN = 180
 
 @dataclass(frozen=True)
 class Launch:
-    """The ranks' answers for the jobs that were finished, and what stopped the next one."""
+    """The ranks' answers for the jobs that were finished, and what stopped the next one.
+
+    Unless every worker `joined` the cluster, the failure is no fault of a job.
+    """
 
     answers: list[list[Answer]]
     failure: Finding | None
+    joined: bool
 
 
 def launch(jobs: Sequence[Job], devices: int, cluster: Cluster, runner: str) -> Launch:
@@ -63,7 +67,8 @@ def launch(jobs: Sequence[Job], devices: int, cluster: Cluster, runner: str) -> 
             ) as msrun:
                 failure = _watch(msrun, folder, ranks, cluster.timeout)
             files = [protocol.answers_file(folder, n) for n in range(len(jobs))]
-            return Launch([pickle.loads(f.read_bytes()) for f in files if f.exists()], failure)
+            answers = [pickle.loads(file.read_bytes()) for file in files if file.exists()]
+            return Launch(answers, failure, _joined(Status.read(folder, rank) for rank in ranks))
         finally:
             shutil.rmtree(folder / "tmp", ignore_errors=True)
             for stored in folder.glob("*.pickle"):
@@ -158,6 +163,10 @@ def _alive(pid: int) -> bool:
         return False
 
 
+def _joined(statuses: Iterable[Status | None]) -> bool:
+    return all(status and status.doing != protocol.JOINING for status in statuses)
+
+
 def _watch(
     msrun: subprocess.Popen[bytes], folder: Path, ranks: range, timeout: float
 ) -> Finding | None:
@@ -175,8 +184,7 @@ def _watch(
         if over:
             rank = next((rank for rank, status in statuses.items() if not status), ranks[0])
             return _report("crash", f"msrun ended before rank {rank} had finished.", folder, rank)
-        joined = all(status and status.doing != protocol.JOINING for status in statuses.values())
-        patience = timeout if joined else max(timeout, _SECONDS_TO_JOIN)
+        patience = timeout if _joined(statuses.values()) else max(timeout, _SECONDS_TO_JOIN)
         if statuses != seen:
             seen, changed = statuses, time.monotonic()
         elif time.monotonic() - changed > patience:

@@ -13,7 +13,7 @@ class Cluster:
 
     Args:
         target: "cpu" or "ascend".
-        timeout: seconds for which the workers may make no progress, their start included.
+        timeout: seconds for which the workers may make no progress, once they have joined.
         log_dir: where the logs of a failed launch are kept; by default the temporary folder.
     """
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardcheck.ir import Type, numpy_dtype, tensors_in
+from shardcheck.ir import Type, tensors_in
 from shardcheck.kernels.registry import built_in
 from shardcheck.layout import Array
 
@@ -58,8 +58,7 @@ class _Attention:
 
 
 def _unused(result_type: Type, position: int) -> Array:
-    tensor = tensors_in(result_type)[position]
-    return np.zeros([abs(size) for size in tensor.shape], numpy_dtype(tensor.dtype))
+    return tensors_in(result_type)[position].zeros()
 
 
 @built_in("FlashAttentionScore")

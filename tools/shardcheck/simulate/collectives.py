@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shardcheck.ir import Node, numpy_dtype, tensors_in
+from shardcheck.ir import Node, tensors_in
 from shardcheck.layout import Array
 from shardcheck.simulate import halo
 from shardcheck.simulate.interpreter import Call, CannotRunError
@@ -40,9 +40,7 @@ def exchange(calls: list[Call]) -> list[Any]:
 def _placeholder(node: Node) -> Any:
     """A result that only orders other nodes."""
     types = tensors_in(node.type)
-    return (
-        np.zeros([abs(n) for n in types[0].shape], numpy_dtype(types[0].dtype)) if types else None
-    )
+    return types[0].zeros() if types else None
 
 
 def _sent(call: Call) -> Any:

@@ -5,15 +5,13 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-import numpy as np
-
 # The executors behind Cell.compile and jit, and the call that starts a dataset's queue.
 from mindspore import _c_expression
 from mindspore.dataset.engine.datasets import _ToDevice
 
 from shardcheck._mindspore import device, mindir
 from shardcheck._mindspore.tensors import to_tensor
-from shardcheck.ir import Type, numpy_dtype
+from shardcheck.ir import Type
 
 
 class PlaceholderWarning(UserWarning):
@@ -23,7 +21,7 @@ class PlaceholderWarning(UserWarning):
 def _zeros(type_: Type) -> Any:
     if isinstance(type_, tuple):
         return tuple(map(_zeros, type_))
-    return type_ and np.zeros([abs(size) for size in type_.shape], numpy_dtype(type_.dtype))
+    return type_ and type_.zeros()
 
 
 def intercept(virtual: device.VirtualDevice) -> None:

@@ -37,6 +37,10 @@ class ContextGroups(Groups):
             context.get_global_rank() if context.get_global_rank_is_set() else api().Hccl().rank_id
         )
 
+    def dump_rank(self) -> int:
+        """The unit-test build writes to rank_0/, whichever rank it compiles."""
+        return 0
+
     def world_size(self) -> int:
         context = auto_parallel_context()
         return (

@@ -1,8 +1,8 @@
 """A worker of the CPU cluster: it compiles its own rank, and runs it with the simulator's kernels.
 
 Every worker runs the same scheduler. The other ranks appear in it as stand-ins, which repeat the
-collective that their real process says it has entered. The tensors then go through mccl, which has
-AllReduce and AllGather; the other collectives are built from those.
+collective that their real process says it has entered. The tensors then go through mccl. It has
+AllReduce and AllGather, in MindSpore 2.7 over the whole world only; the rest is built from those.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from __future__ import annotations
 import os
 import pickle
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import mindspore
@@ -21,7 +22,7 @@ from shardcheck._mindspore.runners.wire import Wire
 from shardcheck.cluster.protocol import Answer, Job
 from shardcheck.compiler import JOBS
 from shardcheck.findings import Finding, Halt
-from shardcheck.ir import Program
+from shardcheck.ir import Node, Program, TensorType
 from shardcheck.refusals.evidence import Refusal
 from shardcheck.simulate import collectives, randomness
 from shardcheck.simulate.interpreter import Call, CannotRunError, Rank
@@ -101,21 +102,18 @@ class SimulatedRunner:
             answer = yield call or Call(program, program.producers[news[0]], news[1])
 
     def _exchange(self, calls: list[Call]) -> list[Any]:
+        """Every process comes here for every collective, whether it is a member or not."""
         node = calls[0].node
-        mine = next((call for call in calls if call.program.rank == self.wire.rank), None)
         if node.op == "Send":
             return collectives.exchange(calls)
-        if mine is None:
-            return [None] * len(calls)
-        value = mine.arguments[0] if mine.arguments else None
-        summed = node.attrs.get("op") == "sum" and getattr(value, "dtype", None) == np.float32
-        if summed and node.op in ("AllReduce", "ReduceScatter") and len(calls) > 1:
-            total = self.wire.all_reduce(np.asarray(value), node.members)
+        mine = next((c.arguments for c in calls if c.program.rank == self.wire.rank), None)
+        if mine and len(calls) == self.wire.size > 1 and _is_float32_sum(node):
+            total = self.wire.all_reduce(np.asarray(mine[0]))
             return [total] * len(calls) if node.op == "AllReduce" else np.split(total, len(calls))
-        everyone = (
-            self.wire.gather(mine.arguments, node.members) if len(calls) > 1 else [mine.arguments]
-        )
-        filled = [
-            Call(c.program, c.node, arguments) for c, arguments in zip(calls, everyone, strict=True)
-        ]
-        return collectives.exchange(filled)
+        everyone = self.wire.gather(mine)
+        return collectives.exchange([replace(c, arguments=everyone[c.program.rank]) for c in calls])
+
+
+def _is_float32_sum(node: Node) -> bool:
+    summed = node.op in ("AllReduce", "ReduceScatter") and node.attrs.get("op") == "sum"
+    return summed and isinstance(node.type, TensorType) and node.type.dtype == "float32"
