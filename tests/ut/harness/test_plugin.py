@@ -132,6 +132,68 @@ def test_a_suite_for_the_unit_test_build_runs_unchanged_and_is_audited(pytester,
     assert not list(pytester.path.glob("rank_*"))
 
 
+LEAKS = """
+import numpy as np, pytest
+import mindspore as ms
+from hccl_test.manage.api import Hccl
+from mindspore import Layout, Tensor, nn, ops
+from mindspore.ops._primitive_cache import _get_cache_prim
+
+X = Tensor(np.ones((8, 8), np.float32))
+
+def interleaved(*parts):
+    ms.set_auto_parallel_context(device_num=2, parallel_mode="semi_auto_parallel", full_batch=True)
+    layouts = [Layout((2, n), ("dp", "interleaved_parallel")) for n in parts]
+    rows = [(layout(("dp", "interleaved_parallel"), "None"),) for layout in layouts]
+    class Net(nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self.first, self.last = ops.ReLU().shard(rows[0]), ops.GeLU().shard(rows[-1])
+        def construct(self, x):
+            return self.last(self.first(x))
+    Net().compile(X)
+
+def test_leaves_state_behind():
+    with pytest.raises(RuntimeError, match="consistent"):
+        interleaved(2, 4)
+    _get_cache_prim(ops.Tanh)().shard(((8, 1),))
+    Hccl().rank_id = 63
+
+def test_finds_none_of_it():
+    assert Hccl().theirs and Hccl().rank_id == 0
+    assert "in_strategy" not in _get_cache_prim(ops.Tanh)().attrs
+    interleaved(4)
+
+def test_a_jit_function_gives_placeholders_too():
+    ms.set_auto_parallel_context(device_num=2, parallel_mode="semi_auto_parallel", full_batch=True)
+    product = ops.MatMul().shard(((1, 2), (2, 1)))
+    @ms.jit
+    def square(x):
+        return product(x, x)
+    with pytest.warns(UserWarning, match="placeholders"):
+        assert square(X).asnumpy().tolist() == [[0] * 8] * 8
+    ms.reset_auto_parallel_context()
+    ms.set_context(device_target="CPU")
+    @ms.jit
+    def double(x):
+        return x + x
+    assert double(X).asnumpy().tolist() == [[2] * 8] * 8
+"""
+OWN_HCCL = """
+class One:
+    theirs, rank_id, rank_size = True, 0, 1
+Hccl = lambda one=One(): one
+get_rank_id = lambda group=None: Hccl().rank_id
+get_rank_size = lambda group=None: 2
+create_group = lambda *_: None
+"""
+
+
+def test_nothing_of_one_old_test_reaches_the_next(pytester, run):
+    pytester.makepyfile(LEAKS, **{"hccl_test/manage/api": OWN_HCCL})
+    run("--virtual-ascend").assert_outcomes(passed=3)
+
+
 def test_the_audit_fails_a_test_that_asserts_nothing(pytester, run):
     pytester.makepyfile("""
         import numpy as np

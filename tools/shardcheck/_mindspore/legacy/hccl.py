@@ -94,4 +94,8 @@ def prefer_suites(groups: Groups) -> None:
 
 
 def reset() -> None:
-    Hccl._shared.clear()
+    """A suite's own Hccl is a singleton too, and would keep one test's rank for the next."""
+    shared = api().Hccl()
+    for name in ("rank_id", "rank_size", "local_rank_id"):
+        if hasattr(shared, name):
+            setattr(shared, name, getattr(Hccl, name))

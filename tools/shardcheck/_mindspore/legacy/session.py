@@ -41,7 +41,7 @@ class Session:
         self._virtual.follow_set_context()
         abi.pretend_distributed()
         hccl.offer()
-        execution.intercept(self._virtual)
+        self._execution = execution.Execution(self._virtual)
         self._accept_old_calls()
         self._wrap_compile()
         if audit:
@@ -52,6 +52,13 @@ class Session:
         hccl.prefer_suites(self._virtual.groups)
 
     def reset(self) -> None:
+        self._reset_contexts()
+        if self._execution.failed:
+            self._execution.failed = False
+            _finish_a_compile()
+            self._reset_contexts()
+
+    def _reset_contexts(self) -> None:
         mindspore.reset_auto_parallel_context()
         _cost_model_context.reset_cost_model_context()
         reset_algo_parameters()
@@ -114,6 +121,20 @@ class Session:
         except Exception as error:  # such as a graph that MindIR cannot express
             return [Finding("no-kernel", f"The graph cannot be read: {first_line(str(error))}")]
         return checks.run([program])
+
+
+def _finish_a_compile() -> None:
+    """The sharding pass keeps a layout's interleaving in C++, and forgets it only at its own end.
+
+    After a refusal, it would hold every later test to that value.
+    """
+    dumps = mindspore.get_context("save_graphs")
+    mindspore.set_context(save_graphs=False)
+    mindspore.set_auto_parallel_context(
+        device_num=2, global_rank=0, parallel_mode="semi_auto_parallel", full_batch=True
+    )
+    nn.ReLU().compile(mindspore.Tensor([1.0, 2.0], mindspore.float32))
+    mindspore.set_context(save_graphs=dumps)
 
 
 @contextlib.contextmanager
