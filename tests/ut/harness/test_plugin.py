@@ -153,15 +153,20 @@ def interleaved(*parts):
             return self.last(self.first(x))
     Net().compile(X)
 
+def setup_module():
+    ms.set_context(max_call_depth=500)
+
 def test_leaves_state_behind():
     with pytest.raises(RuntimeError, match="consistent"):
         interleaved(2, 4)
     _get_cache_prim(ops.Tanh)().shard(((8, 1),))
     Hccl().rank_id = 63
+    ms.set_context(save_graphs=True)
 
 def test_finds_none_of_it():
     assert Hccl().theirs and Hccl().rank_id == 0
     assert "in_strategy" not in _get_cache_prim(ops.Tanh)().attrs
+    assert not ms.get_context("save_graphs") and ms.get_context("max_call_depth") == 500
     interleaved(4)
 
 def test_a_jit_function_gives_placeholders_too():

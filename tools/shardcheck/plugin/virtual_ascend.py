@@ -37,6 +37,12 @@ class VirtualAscend:
         """Only now are the suite's own folders on the path."""
         self._session.prefer_suites_hccl()
 
+    @pytest.fixture(autouse=True)
+    def _shardcheck_options_kept(self) -> Generator[None, None, None]:
+        """As a fixture, so that what a module or a class sets for all of its tests stays."""
+        with self._session.options_kept():
+            yield
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self) -> Generator[None, None, None]:
         try:

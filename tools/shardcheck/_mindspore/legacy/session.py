@@ -55,7 +55,8 @@ class Session:
         self._reset_contexts()
         if self._execution.failed:
             self._execution.failed = False
-            _finish_a_compile()
+            with self.options_kept():
+                _finish_a_compile()
             self._reset_contexts()
 
     def _reset_contexts(self) -> None:
@@ -72,6 +73,18 @@ class Session:
         hccl.reset()
         tree.forget_shard_calls()
         self._whole_inputs = self._chose_inputs = False
+
+    @staticmethod
+    @contextlib.contextmanager
+    def options_kept() -> Iterator[None]:
+        """Undoes `set_context`. Dumps that stay on, for one, renumber a later test's operators."""
+        handle = context._context()._context_handle
+        keys = context.ms_ctx_param.__members__.values()
+        before = {key: handle.get_param(key) for key in keys}
+        yield
+        for key, value in before.items():
+            if handle.get_param(key) != value:
+                handle.set_param(key, value)
 
     def _accept_old_calls(self) -> None:
         def set_auto_parallel(_cell: Any) -> None:
@@ -128,13 +141,11 @@ def _finish_a_compile() -> None:
 
     After a refusal, it would hold every later test to that value.
     """
-    dumps = mindspore.get_context("save_graphs")
     mindspore.set_context(save_graphs=False)
     mindspore.set_auto_parallel_context(
         device_num=2, global_rank=0, parallel_mode="semi_auto_parallel", full_batch=True
     )
     nn.ReLU().compile(mindspore.Tensor([1.0, 2.0], mindspore.float32))
-    mindspore.set_context(save_graphs=dumps)
 
 
 @contextlib.contextmanager
