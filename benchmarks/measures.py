@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -25,7 +26,7 @@ ROOT = Path(__file__).parents[1]
 
 def python(*words):
     """Its wall time and its output. MindSpore writes where it runs, so that is elsewhere."""
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "GLOG_v": "3"}
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "GLOG_v": "3", "TF_CPP_MIN_LOG_LEVEL": "3"}
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
         output = subprocess.check_output([sys.executable, *words], cwd=folder, env=environment)
@@ -65,46 +66,52 @@ def with_peak(action):
         done.set()
 
 
+def in_turns(rounds, *timers):
+    """Each timer's median. A shared machine's speed drifts, so they take turns."""
+    laps = [[timer() for timer in timers] for _ in range(rounds)]
+    return [statistics.median(times) for times in zip(*laps, strict=True)]
+
+
 def batch():
     cases = [Case(job.build, 4, strategies) for strategies in job.STRATEGIES]
     check(cases[0])
-    ours = timed(*cases) / len(cases)
-    bare = float(python("-m", "benchmarks.bare", str(len(cases)))[1])
-    yield "a verified case in a batch of 20, over a bare compile", ours, bare, "s", 0.55
+    timers = [
+        lambda: timed(*cases) / len(cases),
+        lambda: float(python("-m", "benchmarks.bare", str(len(cases)))[1]),
+    ]
     if importlib.util.find_spec("jax"):
-        jax = float(python("-m", "benchmarks.with_jax")[1])
-        yield "the same, over JAX's time per new sharding", ours, jax, "s", 5
+        timers.append(lambda: float(python("-m", "benchmarks.with_jax")[1]))
+    ours, bare, *jax = in_turns(3, *timers)
+    yield "a verified case in a batch of 20, over a bare compile", ours, bare, "s", 0.55
+    if jax:
+        yield "the same, over JAX's time per new sharding", ours, jax[0], "s", 5
 
 
 def cold():
-    ours = [python("-m", "shardcheck", "check", ROOT / "tests/cases/mlp.py")[0] for _ in range(3)]
-    bare = [python("-m", "benchmarks.bare", "1")[0] for _ in range(3)]
-    yield (
-        "`shardcheck check` from cold, over a script that compiles 4 ranks",
-        min(ours),
-        min(bare),
-        "s",
-        1,
+    ours, bare = in_turns(
+        5,
+        lambda: python("-m", "shardcheck", "check", ROOT / "tests/cases/mlp.py")[0],
+        lambda: python("-m", "benchmarks.bare", "1")[0],
     )
+    yield "`shardcheck check` from cold, over a script that compiles 4 ranks", ours, bare, "s", 1
 
 
 def share():
-    """Compiling the ranks and reading their graphs is one part, and the rest the other."""
+    """The rest is the whole case, less the time in which workers only build and compile ranks."""
     case = Case(gpt(), 8)
-    whole = timed(case)
-    with workers.Batch(600) as jobs:
-        parcel = Compiler(jobs, case, values=True).parcel
-        started = time.perf_counter()
-        running = [jobs.submit("", "benchmarks.measures:compile_only", parcel, r) for r in range(8)]
-        [future.result() for future in running]
-        compiling = time.perf_counter() - started
-    yield (
-        "all but the ranks' compiles on the 8-device GPT, over the whole case",
-        whole - compiling,
-        whole,
-        "s",
-        0.2,
-    )
+
+    def compiles():
+        with workers.Batch(600) as jobs:
+            parcel, name = Compiler(jobs, case, values=True).parcel, f"{__name__}:compile_only"
+            started = time.perf_counter()
+            for future in [jobs.submit("", name, parcel, rank) for rank in range(8)]:
+                future.result()
+            return time.perf_counter() - started
+
+    timed(case)
+    whole, compiling = in_turns(5, lambda: timed(case), compiles)
+    what = "all but the ranks' compiles on the 8-device GPT, over the whole case"
+    yield what, whole - compiling, whole, "s", 0.2
 
 
 def compile_only(parcel, rank):

@@ -176,7 +176,7 @@ def _program(compiler: Compiler, rank: int) -> Program:
 def _is_large(program: Program) -> bool:
     """A large net mostly has some result that is only noise. Its single-device program is then
     compiled beside the ranks, so that they need not be simulated twice."""
-    return len(program.producers) > 500
+    return len(program.producers) > 250
 
 
 def _require_room(program: Program) -> None:

@@ -40,7 +40,10 @@ def start_device(groups: Groups | None = None) -> VirtualDevice:
 def prepare() -> Memory:
     """Runs once in the fork server. It must run no kernel: a later fork would hang."""
     start_device()
-    from shardcheck._mindspore import jobs, parse_cache, sample_net  # noqa: F401 - for all forks
+    # Each fork would import these. MindSpore loads its gradient rules with the first compile.
+    from mindspore.ops import _grad_experimental  # noqa: F401
+
+    from shardcheck._mindspore import jobs, parse_cache, sample_net  # noqa: F401
 
     parse_cache.watch()
     return parse_cache

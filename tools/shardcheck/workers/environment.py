@@ -16,8 +16,9 @@ _DROPPED = (
 _FIXED = {
     "GLOG_v": "3",
     "MS_JIT": "1",
-    # Huge pages halve the page faults of a fresh fork.
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+    # Huge pages halve the page faults of a fresh fork. The compiler frees and makes small nodes by
+    # the thousand, which a deep per-thread cache hands back without a search.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=65535",
     "PYTHONHASHSEED": "0",
     "PYTHONUNBUFFERED": "1",
     # Jobs run side by side, so each keeps to one core.
