@@ -25,7 +25,7 @@ from shardcheck.result import Result
 from shardcheck.simulate.verdict import History, Outcome
 from shardcheck.single_device import SingleDevice
 from shardcheck.text import bytes_text, spans
-from shardcheck.workers import Batch
+from shardcheck.workers import Batch, slots
 from shardcheck.workers.shipping import pack
 
 MAX_SIMULATED_DEVICES = 128
@@ -134,7 +134,8 @@ class Checker:
         def attempt(program: Program | None) -> Outcome | None:
             registered = pack(dict(kernels.REGISTERED))
             arguments = self.programs, reference, steps, registered, program, real
-            return batch.run("The simulation", f"{JOBS}:judge", *arguments, self.options.keep_state)
+            choices = self.options.keep_state, slots() > 1
+            return batch.run("The simulation", f"{JOBS}:judge", *arguments, *choices)
 
         outcome = None
         if reference.steps:

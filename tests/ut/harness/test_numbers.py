@@ -44,6 +44,14 @@ def test_a_gradient_that_is_one_per_cent_off_fails(optimizer):
     assert "constant factor 1.01" in message
 
 
+def test_a_second_core_changes_no_finding(monkeypatch):
+    case, found = skewed(OPTIMIZERS["Adam"], lambda: 1.01), []
+    for cores in (1, 2):
+        monkeypatch.setattr("shardcheck.checking.slots", lambda cores=cores: cores)
+        found.append(mismatch(case))
+    assert found[0] == found[1]
+
+
 def test_a_wrong_update_from_right_gradients_is_blamed_on_the_update():
     def optimizer(weights):
         return nn.SGD(weights, 0.1 if communication.get_group_size() == 1 else 0.2)

@@ -1,10 +1,13 @@
+import inspect
+
 import numpy as np
 import pytest
 from mindspore import Parameter, Tensor, communication, get_context, nn, ops
 
-from shardcheck import Case, assert_equivalent, check, compile_plan
+from shardcheck import Case, assert_equivalent, check, compile_plan, load_case
 from shardcheck.compiler import Compiler
 from shardcheck.workers import Batch
+from tests.cases import mlp
 from tests.nets import basic, features
 from tests.nets.clipping import mlp_layout
 from tests.nets.common import normal, train
@@ -131,3 +134,18 @@ def test_too_many_devices_to_simulate_are_refused_before_any_compile():
     result = check(wide(1024))
     assert (result.verdict, result.plan) == ("error", None)
     assert "--static" in result.finding("too-large").message
+
+
+@pytest.mark.parametrize("dies", [False, True])
+def test_work_set_aside_is_done_in_a_fork_or_else_by_the_job(dies):
+    with Batch(120) as batch:
+        job, worker = batch.run("Working", "tests.ut.harness.jobs:work_aside", dies)
+    assert (job == worker) == dies
+
+
+def test_a_file_that_was_edited_is_read_again(tmp_path):
+    source, file = inspect.getsource(mlp), tmp_path / "case.py"
+    for call in ("self.act(", "ops.tanh("):
+        file.write_text(source.replace("self.act(", call))
+        names = [operator.name for operator in compile_plan(load_case(file)).ranks[0].operators]
+        assert ("act" in names) == (call == "self.act(")

@@ -6,6 +6,7 @@ import os
 import pickle
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from shardcheck.refusals.evidence import Refusal
 from shardcheck.simulate import randomness
 from shardcheck.simulate.records import Reference
 from shardcheck.simulate.verdict import History, Judge, Outcome
+from shardcheck.workers.aside import aside
 from shardcheck.workers.shipping import Parcel
 
 
@@ -92,6 +94,7 @@ def judge(
     single: Program | None,
     history: History | None = None,
     keep_state: bool = False,
+    two_cores: bool = False,
 ) -> Outcome | None:
     device.install().stop_posing()
     native.start()
@@ -99,7 +102,9 @@ def judge(
     with building.blamed_on_user("Loading the registered kernels"):
         available = registered.open() | pickle.loads(start.kernels)
     os.chdir(scratch)
-    return Judge(programs, start, steps, native.run, available).decide(single, history, keep_state)
+    deciding = Judge(programs, start, steps, native.run, available)
+    alone = aside(partial(deciding.run_alone, single)) if single and two_cores else None
+    return deciding.decide(single, history, keep_state, alone)
 
 
 def pack_kernels() -> bytes:

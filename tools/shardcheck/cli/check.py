@@ -49,6 +49,10 @@ def check(
     error       2   the case could not be loaded or built, crashed or timed out
     unverified  3   a check could not run here
     """
+    from shardcheck import workers
+
+    workers.start()  # it imports MindSpore while this process imports the rest
+
     from shardcheck import batch
     from shardcheck.checking import Options
     from shardcheck.findings import exit_status

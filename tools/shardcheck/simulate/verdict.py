@@ -7,7 +7,7 @@ simulator, and to find the first operator that differs.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +28,8 @@ from shardcheck.simulate.tolerance import NOISE_MARGIN, Expected, coarsest, typi
 from shardcheck.text import listing
 
 History = Sequence[Mapping[int, Step]]
+# The steps of the single-device program, and the rounding noise of each.
+Alone = tuple[list[Step], list[dict[Key, Array]]]
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,16 @@ class Judge:
         self._random = randomness.shared(randomness.periods_of(programs))
 
     def decide(
-        self, single: Program | None, history: History | None = None, keep_state: bool = False
+        self,
+        single: Program | None,
+        history: History | None = None,
+        keep_state: bool = False,
+        alone: Callable[[], Alone] | None = None,
     ) -> Outcome | None:
-        """None if that takes the `single` program. `history` is what real processes computed."""
+        """None if that takes the `single` program. `history` is what real processes computed.
+
+        `alone` gives the result of `run_alone`, if the caller has begun that elsewhere.
+        """
         try:
             self._refuse_unrepeatable()
             history = history or self._run(self._programs, self._steps)
@@ -70,7 +79,7 @@ class Judge:
             if comparisons and not comparisons[-1].mismatches:
                 outcome = self._passed(comparisons, [])
             elif single:
-                outcome = self._second_look(single, history)
+                outcome = self._second_look(single, history, alone)
             else:
                 return None
             state = self._whole_state(history[-1]) if keep_state else None
@@ -127,12 +136,17 @@ class Judge:
                 break
         return comparisons
 
-    def _second_look(self, single: Program, history: History) -> Outcome:
-        def alone(perturb: Perturb | None = None) -> list[Step]:
+    def run_alone(self, single: Program) -> Alone:
+        def steps(perturb: Perturb | None = None) -> list[Step]:
             return [step[0] for step in self._run([single], self._steps, perturb)]
 
-        calm = alone()
-        noises = noise.measure(calm, alone)
+        calm = steps()
+        return calm, noise.measure(calm, steps)
+
+    def _second_look(
+        self, single: Program, history: History, alone: Callable[[], Alone] | None
+    ) -> Outcome:
+        calm, noises = alone() if alone else self.run_alone(single)
         reference, notes = self._reference, []
         if not reference.steps:
             message = (
