@@ -26,11 +26,15 @@ ROOT = Path(__file__).parents[1]
 
 def python(*words):
     """Its wall time and its output. MindSpore writes where it runs, so that is elsewhere."""
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "GLOG_v": "3", "TF_CPP_MIN_LOG_LEVEL": "3"}
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "GLOG_v": "3"}
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
-        output = subprocess.check_output([sys.executable, *words], cwd=folder, env=environment)
-        return time.perf_counter() - started, output
+        done = subprocess.run(
+            [sys.executable, *words], cwd=folder, env=environment, capture_output=True, text=True
+        )
+        if done.returncode:
+            sys.exit(done.stdout + done.stderr)
+        return time.perf_counter() - started, done.stdout
 
 
 def timed(*cases, **options):
