@@ -7,7 +7,8 @@ from shardcheck.cells.train_step import shrinkage
 from tests.nets.common import labels
 from tests.nets.gpt import Block, Config, CrossEntropy, Linear
 
-CLASSES, MASKED, EMBEDDING = 8, 16, 8
+# Two classes a rank on 8 devices: see "Slices of width one" in docs/known-differences.md.
+CLASSES, MASKED, EMBEDDING = 16, 16, 8
 
 
 class Albert(nn.Cell):

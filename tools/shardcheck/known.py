@@ -64,16 +64,29 @@ def about_operator(program: Program, node: Node) -> list[str]:
 
 def _exposed(program: Program, node: Node) -> bool:
     if node.op.startswith("Reduce"):
-        return any(user.op == "AllReduce" for user in program.consumers.get(node.id, []))
+        split = any(user.op == "AllReduce" for user in program.consumers.get(node.id, []))
+        return split and any(f"/Grad_{node.op}/" in other.scope for other in program.nodes())
     loads = (program.producers.get(value) for value in node.inputs)
     direct = any(map(program.parameter_of, node.inputs))
     return direct or any(load and load.op == "Load" for load in loads)
+
+
+def _took_in_a_sum(program: Program, node: Node) -> bool:
+    """The AllReduce that the rewrite makes anew no longer says whose gradient it is."""
+    if node.op != "AllReduce" or not node.backward or "forward_unique_id" in node.marks:
+        return False
+    source = program.producers.get(node.inputs[0])
+    scaled = any(user.op == "Mul" for user in program.consumers.get(node.id, []))
+    return bool(source and source.op == "AddN" and scaled and "forward_op" in node.instance)
 
 
 def about_gradient(program: Program) -> list[str]:
     """Gradients have no operator to blame, so this cites what the net contains."""
     nodes = [node for node in program.by_name.values() if _exposed(program, node)]
     lines = [line for node in nodes for line in _about(node, BACKWARD)]
+    if any(_took_in_a_sum(program, node) for node in program.nodes()):
+        what = "the compiler turns AllReduce(x) * y + z into AllReduce(x + z) * y"
+        lines.append(_citation("slices-of-width-one", what))
     if any(node.in_bprop for node in program.nodes()):
         lines.append(
             "This net has a bprop of its own, which sees only slices and shares of the gradient. "

@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
+from mindspore import nn
 
 from shardcheck import Case, assert_equivalent
 from tests.nets.albert import albert
+from tests.nets.common import labels, train, weight
 from tests.nets.federated import AveragingStore, Client
-from tests.ut.helpers import each_layout, refusal, slow
+from tests.nets.gpt import CrossEntropy
+from tests.ut.helpers import each_layout, mismatch, refusal, slow
 
 
 @each_layout()
@@ -14,6 +17,28 @@ def test_one_layer_serves_every_depth_and_its_gradient_is_summed_once(how, rows,
     assert plan.operator("layer.up.matmul#2").strategy == ((rows, 1), (1, columns))
     assert plan.parameter("table").local_shape == (64 // columns, 8)
     assert len(plan.collectives(cause="layer.up.weight")) == (rows > 1)
+
+
+def scored(classes):
+    class Scored(nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self.logits, self.loss = (
+                weight("logits", 4, classes, seed=1),
+                CrossEntropy(classes, 1, 4),
+            )
+
+        def construct(self, targets):
+            return self.loss(self.logits, targets)
+
+    return Case(lambda: train(Scored(), labels(4, classes=classes, seed=2)), 4)
+
+
+def test_a_cross_entropy_needs_two_classes_a_rank_for_its_gradient():
+    assert_equivalent(scored(8))
+    message = mismatch(scored(4)).message
+    assert "known-differences.md#slices-of-width-one" in message
+    assert "tied-maxima" not in message  # its maximum has no gradient
 
 
 @pytest.mark.nightly

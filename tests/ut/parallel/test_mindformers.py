@@ -10,4 +10,4 @@ from tests.ut.helpers import ROOT
 def test_a_llama_that_we_did_not_write_equals_one_device():
     assert find_spec("mindformers"), "`make nightly` installs mindformers"
     plan = assert_equivalent(load_case(ROOT / "examples" / "mindformers_llama.py")).plan
-    assert plan.parameter("layers.1.attention.wq.weight").local_shape == (8, 32)
+    assert plan.parameter("model.layers.1.attention.wq.weight").local_shape == (8, 32)
