@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import os
 import tempfile
 import types
 import typing
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,6 +17,7 @@ from shardcheck.findings import CODES
 from shardcheck.plan import Plan
 
 FORMAT, VERSION = "shardcheck-plan", 1
+_hints: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 class PlanFileError(ValueError):
@@ -86,13 +89,10 @@ def _decode(kind: Any, value: Any, where: str) -> Any:
         return tuple(_decode(arguments[0], item, f"{where}[{n}]") for n, item in enumerate(value))
     record = kind is Plan or (isinstance(kind, type) and dataclasses.is_dataclass(kind))
     if record and isinstance(value, dict):
-        fields = _HINTS.get(kind) or _HINTS.setdefault(kind, typing.get_type_hints(kind))
+        fields = _hints(kind)
         if missing := fields.keys() - value.keys():
             raise ValueError(f"{where} lacks {min(missing)}")
         return kind(**{k: _decode(hint, value[k], f"{where}.{k}") for k, hint in fields.items()})
     if value in arguments if origin is Literal else type(value) is kind:
         return value
     raise ValueError(f"{where} is {str(value)[:40]!r}")
-
-
-_HINTS: dict[type, dict[str, Any]] = {}

@@ -121,20 +121,19 @@ def read_program(
     """The program of a Cell that was just compiled. Its inputs are left for the caller to fill."""
     executor = _cell_graph_executor._graph_executor
     model = mindir.read(executor.get_func_graph_proto(phase, "mind_ir", False))
+    sharded = executor.has_compiled(phase + _AFTER_SHARDING)
+    strategies = executor.get_strategy(phase) if sharded else {}
 
     def text_of(graph_phase: str) -> list[dump.Entry]:
         entries = dump.read(executor.get_func_graph(graph_phase), folder)
-        if executor.has_compiled(phase + _AFTER_SHARDING):
-            rewrites.restore_strategies(entries, executor.get_strategy(phase))
+        rewrites.restore_strategies(entries, strategies)
         return entries
 
     entries = text_of(phase)
     nodes = [node for graph in model.graphs.values() for node in graph.nodes]
     nodes = [_with_members(node, groups) for node in naming.annotate(nodes, entries, tree)]
     by_id = {node.id: node for node in nodes}
-    folded: list[Node] = []
-    if executor.has_compiled(phase + _AFTER_SHARDING):
-        folded = naming.folded(nodes, text_of(phase + _AFTER_SHARDING), tree)
+    folded = naming.folded(nodes, text_of(phase + _AFTER_SHARDING), tree) if sharded else []
     used = {value for node in nodes for value in node.inputs}
     used.update(graph.output for graph in model.graphs.values())
     parameters, roles = executor.get_params(phase), _roles(tree)
@@ -168,7 +167,8 @@ def read_program(
 
 def placed_inputs(cell: Any, slices: list[Slice | None], rank: int) -> tuple[Slice | None, ...]:
     """Which slice a rank gets is the compiler's choice where several ranks share one."""
-    layouts = [v for k, v in cell.parameter_layout_dict.items() if k not in cell.parameters_dict()]
+    parameters = cell.parameters_dict()
+    layouts = [v for k, v in cell.parameter_layout_dict.items() if k not in parameters]
     split = [piece for piece in slices if piece]
     if len(layouts) != len(split):
         return tuple(slices)

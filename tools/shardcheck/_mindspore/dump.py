@@ -22,7 +22,7 @@ _INSTANCE = re.compile(r"\{instance name: ([^}]*)\}")
 _APPLIED = re.compile(r"\{in_strategy: (\([\d(), ]*\))(?:, out_strategy: [\d(), ]*)?\}$")
 _FRAME = re.compile(r"In file (.+?):(\d+)(?:~\d+)?(?:, (\d+)~\d+)?/(.*)/$")
 _FULL_NAME = "      # Fullname with scope: ("
-_MINDSPORE = f"{Path(mindspore.__file__).parent}/"
+MINDSPORE_FOLDER = f"{Path(mindspore.__file__).parent}/"
 _OUR_CELLS = f"{Path(shardcheck.__file__).parent}/cells/"
 
 
@@ -53,12 +53,16 @@ class Entry:
 
 
 def is_users(file: str) -> bool:
-    return not file.startswith((_MINDSPORE, _OUR_CELLS))
+    return not file.startswith((MINDSPORE_FOLDER, _OUR_CELLS))
+
+
+def _users_calls(stack: Iterable[Frame]) -> list[Frame]:
+    return [frame for frame in stack if is_users(frame.file) and not frame.is_definition]
 
 
 def user_line(stack: Iterable[Frame]) -> Location | None:
     """The innermost call that the user wrote."""
-    calls = [frame for frame in stack if is_users(frame.file) and not frame.is_definition]
+    calls = _users_calls(stack)
     return Location(calls[-1].file, calls[-1].line) if calls else None
 
 
@@ -108,4 +112,4 @@ def read(graph: object, folder: Path) -> list[Entry]:
 
 def site(stack: Iterable[Frame]) -> tuple[tuple[int, int], ...]:
     """The lines and columns of the user's calls, which tell apart the operators on one line."""
-    return tuple((f.line, f.column) for f in stack if is_users(f.file) and not f.is_definition)
+    return tuple((call.line, call.column) for call in _users_calls(stack))

@@ -28,7 +28,6 @@ class Model:
     constants: dict[int, Any] = field(default_factory=dict)
     types: dict[int, Type] = field(default_factory=dict)
     parameters: dict[str, int] = field(default_factory=dict)
-    input_names: list[str] = field(default_factory=list)
 
 
 def read(data: bytes) -> Model:
@@ -54,7 +53,6 @@ def read(data: bytes) -> Model:
         name = tensor.ref_key or tensor.name.partition(":")[2]
         model.parameters[name] = id_of(tensor.name)
         model.types[ids[tensor.name]] = _tensor_type(tensor)
-    model.input_names = [value.name.partition(":")[2] for value in source.graph.input]
     for graph in graphs:
         for value in graph.input:
             type_ = _tensor_type(value.tensor[0]) if value.tensor else _type(value.attr_info)

@@ -14,7 +14,8 @@ from textwrap import dedent
 from typing import Any
 
 import asttokens
-import mindspore
+
+from shardcheck._mindspore.dump import MINDSPORE_FOLDER
 
 # A function's file and first line, and its lines with the number of the first.
 Place = tuple[str, int]
@@ -22,7 +23,6 @@ Text = tuple[list[str], int]
 
 # The parser moved in 2.9, and importing mindspore loads it under one of these names.
 _HOMES = ("mindspore.graph._parse.parser", "mindspore._extends.parse.parser")
-_MINDSPORE = f"{mindspore.__path__[0]}/"
 _MOST_FUNCTIONS = 1500
 _parser: Any = next(sys.modules[home].Parser for home in _HOMES if home in sys.modules)
 _texts: dict[Place, Text] = {}
@@ -42,7 +42,7 @@ def watch() -> None:
 
     def read(function: Any) -> Text:
         code = getattr(inspect.unwrap(function), "__code__", None)
-        if not inspect.iscode(code) or not code.co_filename.startswith(_MINDSPORE):
+        if not inspect.iscode(code) or not code.co_filename.startswith(MINDSPORE_FOLDER):
             return original_read(function)
         place = code.co_filename, code.co_firstlineno
         if place not in _texts:

@@ -69,12 +69,9 @@ def confirmed(
             return None
         if not isinstance(outcome, Refusal):
             return fix
-        others = [s for s in blame(outcome) if s.settable and s.name not in fix]
-        if (
-            not others
-            or len(fix) == _MOST_OPERATORS
-            or current.name in {s.name for s in blame(outcome)}
-        ):
+        blamed = blame(outcome)
+        others = [s for s in blamed if s.settable and s.name not in fix]
+        if not others or len(fix) == _MOST_OPERATORS or current.name in {s.name for s in blamed}:
             return None
         following = others[0]
         known = [f[following.name] for f in fixes if following.name in f]

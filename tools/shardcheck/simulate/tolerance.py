@@ -40,7 +40,8 @@ def wide(array: Array) -> Array:
 
 def magnitude(array: Array) -> Array:
     """Absolute values, with zero for NaN and infinity."""
-    size = np.abs(wide(array).astype(np.result_type(wide(array), np.float64), copy=False))
+    values = wide(array)
+    size = np.abs(values.astype(np.result_type(values, np.float64), copy=False))
     return np.where(np.isfinite(size), size, 0.0)
 
 

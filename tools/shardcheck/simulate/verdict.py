@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,7 @@ class Judge:
         try:
             self._refuse_unrepeatable()
             history = history or self._run(self._programs, self._steps)
-            comparisons = self._compare(self._reference.steps, history, self._programs)
+            comparisons = self._compare(self._reference.steps, history)
             if comparisons and not comparisons[-1].mismatches:
                 outcome = self._passed(comparisons, [])
             elif single:
@@ -91,7 +92,7 @@ class Judge:
 
     def _whole_state(self, last: Mapping[int, Step]) -> dict[str, Array]:
         pieces: dict[str, list[tuple[Slice, Array]]] = {}
-        for rank, slices in self._holdings(self._programs).slices.items():
+        for rank, slices in self._holdings.slices.items():
             for name, piece in slices.items():
                 pieces.setdefault(name, []).append((piece, last[rank].state[name]))
         return {name: assemble(held) for name, held in pieces.items()}
@@ -107,7 +108,9 @@ class Judge:
         machine = Machine(self._native, self._registered, self._random, perturb)
         return run(programs, self._reference, machine, steps, **more)
 
-    def _holdings(self, programs: Sequence[Program]) -> Holdings:
+    @cached_property
+    def _holdings(self) -> Holdings:
+        programs = self._programs
         slices = {program.rank: slices_of(program, self._reference) for program in programs}
         for program in programs:
             for name in program.borrowed():
@@ -123,11 +126,10 @@ class Judge:
         self,
         wanted: Sequence[Step],
         history: History,
-        programs: Sequence[Program],
         noises: Sequence[Mapping[Key, Array]] = (),
     ) -> list[Comparison]:
         """Up to the first step that differs."""
-        holdings, initial, comparisons = self._holdings(programs), self._reference.initial, []
+        holdings, initial, comparisons = self._holdings, self._reference.initial, []
         slack: dict[str, Array] | None = {} if noises else None
         for number, (step, actual) in enumerate(zip(wanted, history, strict=False)):
             measured = noises[number] if noises else None
@@ -154,13 +156,12 @@ class Judge:
                 "is its single-device graph, run by the simulator."
             )
             notes.append(Finding("simulated-reference", message))
-        comparisons = self._compare(reference.steps or calm, history, self._programs, noises)
+        comparisons = self._compare(reference.steps or calm, history, noises)
         step, mismatches = len(comparisons) - 1, comparisons[-1].mismatches
         if not mismatches:
             return self._passed(comparisons, [*notes, *self._noisy(comparisons, noises)])
         # The sharding is at fault only where it also differs from the simulator's own single run.
-        holdings = self._holdings(self._programs)
-        own = compare(calm[step], reference.initial, history[step], holdings, noises[step])
+        own = compare(calm[step], reference.initial, history[step], self._holdings, noises[step])
         blamed = {mismatch.key for mismatch in own.mismatches}
         if certain := [mismatch for mismatch in mismatches if mismatch.key in blamed]:
             culprit = self._locate(single, step)
@@ -238,7 +239,7 @@ class Judge:
             return
         machine = Machine(self._native, self._registered, randomness.own)
         (step,) = run(self._programs, self._reference, machine, 1)
-        holdings = self._holdings(self._programs)
+        holdings = self._holdings
         alone = self._reference.steps[0] if single is None else self._run([single], 1)[0][0]
         shapes = [output.shape for output in alone.outputs]
         replicated: dict[Key, dict[int, tuple[Slice, Array]]] = {}
