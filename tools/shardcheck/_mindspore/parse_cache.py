@@ -36,8 +36,11 @@ def watch() -> None:
     def parse(self: Any) -> Any:
         known = len(Parser.ast_cache)
         parsed = original_parse(self)
+        source = "".join(self.lines)
         if len(Parser.ast_cache) > known:
-            _newly_parsed.append("".join(self.lines))
+            _newly_parsed.append(source)
+        if "@jit" not in source:  # or it would search the lines again for each node
+            self.get_jit_comments = lambda *_: []
         return parsed
 
     def read(function: Any) -> Text:

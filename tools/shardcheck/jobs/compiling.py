@@ -15,6 +15,7 @@ from shardcheck._mindspore import (
     building,
     catching,
     compiling,
+    dead_branches,
     device,
     feeding,
     parameters,
@@ -71,7 +72,7 @@ def compile_rank(job: Compile) -> Program | Refusal:
         plain_syntax.enforce()
     arguments = feed.arguments(feed.values())
     try:
-        with virtual.compiling(), parameters.kept_whole() as noted:
+        with virtual.compiling(), dead_branches.skipped(), parameters.kept_whole() as noted:
             built.cell.compile(*arguments)
     except Exception as error:
         if "temporary source code" in str(error):

@@ -11,7 +11,7 @@ import numpy as np
 from shardcheck.model.findings import Finding, Halt
 from shardcheck.model.program import Monad, Node, Program, TensorType, Type, numpy_dtype
 from shardcheck.model.text import first_line, shape_text
-from shardcheck.simulate import kernels, writes
+from shardcheck.simulate import kernels, shortcuts, writes
 from shardcheck.simulate.interpreter import CannotRunError, Ref, deref
 from shardcheck.simulate.kernels import registry
 
@@ -61,7 +61,7 @@ class Machine:
         try:
             if kernel:
                 result = registry.call(kernel, arguments, {**node.attrs, "result_type": node.type})
-            else:
+            elif (result := shortcuts.run(node, arguments)) is None:
                 result = self.native(node, arguments)
         except Exception as error:
             raise CannotRunError(node, first_line(str(error)) or type(error).__name__) from error

@@ -25,6 +25,7 @@ _FIXED = {
     # Huge pages halve the page faults of a fresh fork. The compiler frees and makes small nodes by
     # the thousand, which a deep per-thread cache hands back without a search.
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=65535",
+    "MIMALLOC_LARGE_OS_PAGES": "1",
     "PYTHONUNBUFFERED": "1",
     # Jobs run side by side, so each keeps to one core.
     "OMP_NUM_THREADS": "1",
@@ -50,7 +51,7 @@ def worker_environment(hash_seed: int | None = None) -> dict[str, str]:
         # MindSpore would choose protobuf's slow parser, which the messages of 2.7 still need.
         kept["PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"] = "upb"
     if "LD_PRELOAD" not in kept and (allocator := fast_allocator()):
-        kept["LD_PRELOAD"] = allocator
+        kept |= {"LD_PRELOAD": allocator, "PYTHONMALLOC": "malloc"}  # for Python's objects too
     if hash_seed is None or not kept.get("PYTHONHASHSEED", "").isdecimal():
         kept["PYTHONHASHSEED"] = str(hash_seed or 0)
     return kept | _FIXED
