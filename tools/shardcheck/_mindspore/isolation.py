@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
+from typing import Any
 
 import mindspore
 from mindspore import communication, context
 
-# Where MindSpore keeps its global seed, and the groups that create_group has made.
-from mindspore.common import seed
+# Where MindSpore keeps the groups that create_group has made.
 from mindspore.communication._comm_helper import _ExistingGroup
+
+# Where it keeps its global seed. As an attribute of `mindspore.common`, that name is a function.
+_seeds: Any = sys.modules["mindspore.common.seed"]
 
 
 @contextlib.contextmanager
@@ -39,5 +43,5 @@ def case_alone() -> Iterator[None]:
             for group in sorted(_ExistingGroup.ITEMS.keys() - groups):
                 communication.destroy_group(group)
                 _ExistingGroup.ITEMS.pop(group, None)
-            seed._GLOBAL_SEED, mindspore.Tensor.delta_seed = None, delta
-            seed._reset_op_seed()
+            _seeds._GLOBAL_SEED, mindspore.Tensor.delta_seed = None, delta
+            _seeds._reset_op_seed()

@@ -101,7 +101,6 @@ def test_two_hosts_on_loopback_share_no_folder(tmp_path):
     assert [run.returncode for run in runs] == [0, 0]
 
 
-@pytest.mark.nightly
 def test_the_runner_for_ascend_works_where_a_cpu_can_stand_in(monkeypatch):
     """Only its target and backend differ, and a CPU allows data_parallel."""
     runner = "shardcheck.cluster.runners.compiled:CompiledRunner"
