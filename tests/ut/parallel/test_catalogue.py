@@ -1,28 +1,25 @@
 """Tests that the operator catalogue drives. tests/catalogue records what the last sweep found."""
 
+from dataclasses import replace
+
 import pytest
 
 from shardcheck import assert_equivalent, catalogue, check
 from shardcheck.catalogue import WITH_RULES
 from shardcheck.search import sweeping
-from tests.catalogue import page, record
-from tests.ut.helpers import slow
+from tests.catalogue import page, record, together
 
 RECORD = record.load(4)
 SAMPLES = {sample.name: sample for sample in catalogue.SAMPLES}
 IN_FULL = ("Mul", "FloorDiv", "BatchNorm-training", "FillV2", "MatMul")
 
 
-def first_with(outcomes, every=1):
-    """For each operator, its first sample and a strategy that `outcomes` picks.
-
-    All but one in `every` run nightly.
-    """
+def first_with(outcomes):
+    """For each operator, its first sample and a strategy that `outcomes` picks."""
     chosen = {}
     for name, sample in SAMPLES.items():
         if strategy := outcomes(RECORD.get(name, {})):
-            make = slow if len(chosen) % every else pytest.param
-            chosen.setdefault(sample.op, make(sample, strategy, id=f"{name}-{strategy}"))
+            chosen.setdefault(sample.op, pytest.param(sample, strategy, id=f"{name}-{strategy}"))
     return list(chosen.values())
 
 
@@ -50,7 +47,7 @@ def test_the_coverage_page_is_that_of_the_recorded_sweep():
     assert page.PATH.read_text() == page.text()
 
 
-@pytest.mark.parametrize(("sample", "strategy"), first_with(record.best, every=5))
+@pytest.mark.parametrize(("sample", "strategy"), first_with(record.best)[::5])
 def test_a_split_equals_one_device(sample, strategy):
     trial = sweeping.Trial(record.parse(strategy), assert_equivalent(case_of(sample, strategy)))
     assert record.outcome(trial) == RECORD[sample.name][strategy]
@@ -87,11 +84,25 @@ def test_every_strategy_on_4_devices_comes_out_as_recorded(name):
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("name", SAMPLES)
 def test_every_strategy_on_8_devices_is_refused_right_or_a_known_difference(name):
-    sample = SAMPLES[name]
-    trials = list(sweeping.of_sample(sample, 8).trials())
+    sample, on_4 = SAMPLES[name], RECORD[name]
+    sweep = sweeping.of_sample(sample, 8)
+    refused = sweep.refusals()
+    alone = accepted = [strategy for strategy in sweep.strategies if strategy not in refused]
+    if not {"fail", "error"} & set(on_4.values()):
+        alone = together.not_shown_right(sample, sweep, accepted)
+    trials = list(replace(sweep, strategies=alone, probe=None).trials())
     allowed = {"rejected", "unverified" if sample.op in catalogue.REASONS else "pass"}
-    allowed |= set(RECORD[name].values()) - {"fail"}
-    odd = [t for t in trials if t.result.verdict not in allowed]
-    assert [str(t.result) for t in odd if "known-differences.md#" not in str(t.result)] == []
+    allowed |= set(on_4.values()) - {"fail"}
+    odd = [f"{t.strategy}: {t.result}" for t in trials if t.result.verdict not in allowed]
+    assert [said for said in odd if "known-differences.md#" not in said] == []
     # What fits 4 devices fits 8, with the calculation repeated.
-    assert record.outcomes(trials).keys() >= RECORD[name].keys()
+    rejected = {trial.strategy for trial in trials if trial.result.verdict == "rejected"}
+    assert set(accepted) - rejected >= set(map(record.parse, on_4))
+
+
+def test_one_wrong_strategy_among_several_in_a_net_is_caught():
+    sample = SAMPLES["Argmax"]
+    sweep, found = sweeping.of_sample(sample, 4), RECORD["Argmax"]
+    right, wrong = (record.parse(last_that_is(how)(found)) for how in ("pass", "fail"))
+    assert together.not_shown_right(sample, sweep, [right, right]) == []
+    assert together.not_shown_right(sample, sweep, [right, wrong]) == [right, wrong]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from mindspore import Tensor, nn, ops
 
-from shardcheck import Case, check_all, compile_plan
+from shardcheck import Case, check, compile_plan
 from shardcheck.model.strategies import cuts_of
 from tests.nets.basic import chain
 from tests.nets.common import normal, weight
@@ -56,6 +56,18 @@ class Relaid(nn.Cell):
         return self.second(ops.reshape(x, self.after) if self.after else x, self.factors) * gain
 
 
+class Several(nn.Cell):
+    """Most of a small compile is the same for any net, so one net tries several pairs."""
+
+    def __init__(self, shapes, count):
+        super().__init__()
+        self.pairs = nn.CellList([Relaid(*shapes) for _ in range(count)])
+        self.join = ops.Concat().shard(((1,) * len(shapes[1]),) * count)
+
+    def construct(self, gain):
+        return self.join([pair(gain) for pair in self.pairs])
+
+
 class Step(nn.TrainOneStepCell):
     def __init__(self, net):
         super().__init__(net, nn.SGD(net.trainable_params(), 1.0))
@@ -68,18 +80,32 @@ SHAPES = {
     "unfolded": ((8, 64), (8, 8, 8)),
 }
 # So that several machines can share the sweep.
-PARTS = 7
+PARTS = 4
+PAIRS_IN_A_NET = 25
+
+
+def failures(devices, shapes, alltoall, pairs):
+    """The pairs of layouts that go wrong. Those of a net that does not pass are tried alone."""
+
+    def build():
+        return Step(Several(shapes, len(pairs))).set_train(), [Tensor(np.float32(2))]
+
+    shard = {f"pairs.{n}.first": (first,) for n, (first, _) in enumerate(pairs)}
+    shard |= {f"pairs.{n}.second": (second, second) for n, (_, second) in enumerate(pairs)}
+    result = check(Case(build, devices, shard, {"enable_alltoall": alltoall}), strict=True)
+    if result.verdict == "pass":
+        return {}
+    alone = [failures(devices, shapes, alltoall, [pair]) for pair in pairs if len(pairs) > 1]
+    return {pair: said for found in alone for pair, said in found.items()} or {
+        tuple(pairs): str(result)
+    }
 
 
 def sweep(devices, shapes, alltoall, every, start=0):
-    def build():
-        return Step(Relaid(*shapes)).set_train(), [Tensor(np.float32(2))]
-
     pairs = list(itertools.product(*(cuts_of(shape, devices) for shape in shapes)))[start::every]
-    context = {"enable_alltoall": alltoall}
-    cases = [Case(build, devices, {"first": (a,), "second": (b, b)}, context) for a, b in pairs]
-    results = zip(pairs, check_all(cases, strict=True), strict=True)
-    return {pair: str(result) for pair, result in results if result.verdict != "pass"}
+    nets = [pairs[n : n + PAIRS_IN_A_NET] for n in range(0, len(pairs), PAIRS_IN_A_NET)]
+    assert nets
+    return [found for some in nets if (found := failures(devices, shapes, alltoall, some))]
 
 
 def test_a_train_step_that_is_not_in_training_mode_multiplies_its_gradient():
@@ -93,9 +119,9 @@ def test_a_train_step_that_is_not_in_training_mode_multiplies_its_gradient():
 @pytest.mark.parametrize("name", SHAPES)
 @pytest.mark.parametrize("part", range(PARTS), ids="part{}".format)
 def test_every_pair_of_layouts_keeps_the_values(devices, part, name, alltoall):
-    assert sweep(devices, SHAPES[name], alltoall, PARTS, part) == {}
+    assert sweep(devices, SHAPES[name], alltoall, PARTS, part) == []
 
 
 @pytest.mark.parametrize(("name", "every"), [("2d", 17), ("3d", 47), ("merged", 23)])
 def test_some_pairs_of_layouts_keep_the_values(name, every):
-    assert sweep(4, SHAPES[name], name != "2d", every) == {}
+    assert sweep(4, SHAPES[name], name != "2d", every) == []

@@ -145,11 +145,18 @@ class WithGradients(nn.Cell):
         return output
 
 
+def net_of(sample: Sample) -> SampleNet:
+    kind = SeveralOutputs if sample.outputs else SampleNet
+    return (Carried if sample.carried else ComplexOutput if sample.complex else kind)(sample)
+
+
 def build(sample: Sample) -> tuple[Any, list[Any]]:
     if sample.dynamic:
         return Dynamic(sample).set_train(), [Tensor(sample.tensors[0].values(0))]
-    kind = SeveralOutputs if sample.outputs else SampleNet
-    net = (Carried if sample.carried else ComplexOutput if sample.complex else kind)(sample)
+    return step_of(sample, net_of(sample))
+
+
+def step_of(sample: Sample, net: Any) -> tuple[Any, list[Any]]:
     # A graph with no input at all is not sharded, so there is always the gain.
     gain = Tensor(np.ones(1, np.float32))
     return (WithGradients(net) if sample.differentiated else net).set_train(), [gain]
