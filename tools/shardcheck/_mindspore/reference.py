@@ -34,14 +34,19 @@ class Reference:
         self._cell.compile(*feed.arguments(feed.values()))
         self._parameters = compiling.parameters_of(self._cell)
 
-    def step(self, start: Values) -> Step:
+    def step(self, start: Values, copy: bool) -> Step:
+        """Without `copy`, the state that it gives lasts only until the next step."""
         shared = {name: held for name, held in self._parameters.items() if name in start}
         for name, parameter in shared.items():
             # After set_data, a branch of the graph would go on writing into the old memory.
-            ops.assign(parameter, to_tensor(start[name]))
+            ops.assign(parameter, to_tensor(start[name], copy=False))
         inputs = [start[name] for name in self._feed.variables(values=False)]
-        outputs = flatten(to_numpy(self._cell(*self._feed.arguments(inputs))))
-        return Step(outputs, {}, {name: to_numpy(held) for name, held in shared.items()})
+        mindspore.set_context(mode=mindspore.GRAPH_MODE)
+        try:
+            outputs = flatten(to_numpy(self._cell(*self._feed.arguments(inputs))))
+        finally:  # in between, the simulator runs single operators
+            mindspore.set_context(mode=mindspore.PYNATIVE_MODE)
+        return Step(outputs, {}, {name: to_numpy(held, copy=copy) for name, held in shared.items()})
 
 
 def _stand_in(primitive: Any) -> Any:

@@ -27,17 +27,17 @@ def to_numpy(value: Any, *, copy: bool = True) -> Any:
     return np.array(array, copy=copy)
 
 
-def to_tensor(value: Any) -> Any:
-    """Copies every array in a value."""
+def to_tensor(value: Any, *, copy: bool = True) -> Any:
+    """Every array in a value as a tensor. Without `copy`, the two may share their memory."""
     if isinstance(value, tuple):
-        return tuple(to_tensor(item) for item in value)
+        return tuple(to_tensor(item, copy=copy) for item in value)
     if isinstance(value, np.dtype):
         return getattr(mindspore, "bool_" if value.name == "bool" else value.name)
     if not isinstance(value, np.ndarray):
         return value
     if value.dtype == _BFLOAT16:
         return mindspore.Tensor(np.array(value, np.float32), mindspore.bfloat16)
-    return mindspore.Tensor(np.array(value, order="C"))
+    return (mindspore.Tensor if copy else mindspore.Tensor.from_numpy)(np.asarray(value, order="C"))
 
 
 def fingerprint(value: Any) -> bytes:

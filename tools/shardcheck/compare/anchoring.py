@@ -3,7 +3,6 @@ cancel between the two sides of a comparison."""
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable
 
 import numpy as np
@@ -23,6 +22,8 @@ from shardcheck.model.traits import DRAWING, UNREPEATABLE
 from shardcheck.simulate.machine import Machine
 
 Record = tuple[Values, Step]
+# Makes a step in MindSpore, and is told whether its results must outlast the next.
+Run = Callable[[Values, bool], Step]
 
 
 def simulated(why: str) -> Finding:
@@ -44,40 +45,51 @@ def undrawable(single: Program) -> str | None:
     return None
 
 
-def record(single: Program, run: Callable[[Values], Step], *, probes: bool) -> list[Record]:
+def first_step(single: Program, run: Run) -> Record:
+    given = own_values([single])[0]
+    return given, run(given, True)
+
+
+def compare(
+    single: Program, machine: Machine, run: Run, first: Record, *, probes: bool
+) -> tuple[Finding, ...]:
     """The first step on the given values, and the second on a probe that stays near them.
 
-    Some CPU kernels are right in their first call only. Then the first step cannot be repeated.
+    Some CPU kernels are right in their first call only. So the second step counts against the
+    simulator only if MindSpore can repeat its first.
     """
-    given = own_values([single])[0]
-    records = [(given, run(given))]
-    if probes:
-        later = given | records[0][1].state | Probes(single, given, given).generic("gentle")
-        with contextlib.suppress(RuntimeError, ValueError):  # values outside a kernel's domain
-            if _is_finite(step := run(later)) and _is_alike(run(given), records[0][1]):
-                records.append((later, step))
-    return records
+    bench, (given, theirs) = Bench([single], single, machine), first
+    wrong = _differing(bench, given, theirs)
+    if probes and not wrong:
+        later = given | theirs.state | Probes(single, given, given).generic("gentle")
+        second = _finite_step(run, later)
+        wrong = _differing(bench, later, second) if second else []
+        if wrong and not _is_alike(run(given, False), theirs):
+            return ()
+    if not wrong:
+        return ()
+    message = (
+        "On one device, the simulator and MindSpore's own CPU run disagree about "
+        f"{listing(wrong)}. So the simulator cannot be trusted with this net."
+    )
+    return (Finding("no-reference", message),)
 
 
-def compare(single: Program, machine: Machine, records: list[Record]) -> tuple[Finding, ...]:
-    bench = Bench([single], single, machine)
-    for values, theirs in records:
-        pieces = {name: {0: Slice.whole(values[name].shape)} for name in theirs.state}
-        trial = bench.trial(Start(values, {0: values}, pieces), bench.alone(values), {0: theirs})
-        if trial.wrong:
-            message = (
-                "On one device, the simulator and MindSpore's own CPU run disagree about "
-                f"{listing(label(match.key, [single]) for match in trial.wrong)}. So the simulator "
-                "cannot be trusted with this net."
-            )
-            return (Finding("no-reference", message),)
-    return ()
+def _differing(bench: Bench, values: Values, theirs: Step) -> list[str]:
+    pieces = {name: {0: Slice.whole(values[name].shape)} for name in theirs.state}
+    trial = bench.trial(Start(values, {0: values}, pieces), bench.alone(values), {0: theirs})
+    return [label(match.key, [bench.single]) for match in trial.wrong]
+
+
+def _finite_step(run: Run, values: Values) -> Step | None:
+    try:
+        step = run(values, False)
+    except (RuntimeError, ValueError, IndexError):  # values outside a kernel's domain
+        return None
+    finite = all(np.isfinite(wide(x)).all() for _, x in quantities(step) if is_float(x))
+    return step if finite else None
 
 
 def _is_alike(one: Step, other: Step) -> bool:
     pairs = zip(quantities(one), quantities(other), strict=True)
     return not any(Expected.of(mine).outside(theirs).any() for (_, mine), (_, theirs) in pairs)
-
-
-def _is_finite(step: Step) -> bool:
-    return all(np.isfinite(wide(x)).all() for _, x in quantities(step) if is_float(x))

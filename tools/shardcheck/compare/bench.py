@@ -63,8 +63,9 @@ class Bench:
         self._places = outputs.places_of_outputs(single, programs[-1])
         # The outputs of which each stage of a pipeline returns only its own.
         self.by_stage = {position for position, place in enumerate(self._places) if place is None}
-        staged = any(program.stage for program in programs)
-        self._fed = {p.rank: state.fed_by_data(p) for p in programs} if staged else self._written
+        self._fed = self._written
+        if any(program.stage for program in programs):
+            self._fed = {p.rank: state.fed_by_data(p, self.flow(p)) for p in programs}
 
     def widened(self) -> Bench:
         if not self.halves:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from shardcheck.compare import steps
@@ -20,11 +20,14 @@ def require_repeatable(bench: Bench) -> None:
             raise CannotRunError(node, "it draws random numbers, which no two runs share")
 
 
-def with_own_seeds(bench: Bench, start: Start, local: set[steps.Key]) -> Iterator[Finding]:
+def with_own_seeds(
+    bench: Bench, draw: Callable[[], Start], local: set[steps.Key]
+) -> Iterator[Finding]:
     """`local` is the state of which each rank keeps its own share."""
     node = next((n for program in bench.programs for n in program.nodes() if n.op in DRAWING), None)
     if node is None:
         return
+    start = draw()
     wanted = bench.alone(start.single)
     actual = bench.ranks.step(start.ranks, None, replace(bench.machine, stand_in=randomness.own))
     for match in bench.matches(start, wanted, actual):

@@ -25,17 +25,19 @@ MOST_STEPS = 16
 class Run:
     """Some steps from one start. `words` describe a probe's values, and are empty for those given.
 
-    With `patient`, it goes on until every update has happened. `redraw` then gives each later step
-    fresh values, so that a high learning rate cannot blow them up. With `overflows`, the values are
-    not finite on purpose. With `extreme`, they may be so large that one device is itself chaotic.
-    With `real`, the ranks were real processes.
+    With `patient`, it goes on until every update has happened, or without `waits`, every one whose
+    write has run. `draw` gives fresh values to each step but the second, so that a high learning
+    rate cannot blow them up. With `overflows`, the values are not finite on purpose. With
+    `extreme`, they may be so large that one device is itself chaotic. With `real`, the ranks were
+    real processes.
     """
 
     words: str
     start: Start
     steps: int = 1
     patient: bool = False
-    redraw: Callable[[int], Values] | None = None
+    draw: Callable[[int], Values] | None = None
+    waits: bool = True
     overflows: bool = False
     extreme: bool = False
     real: bool = False
@@ -55,15 +57,13 @@ class Inquiry:
     def __init__(self, bench: Bench) -> None:
         self.bench, self.evidence = bench, Evidence(bench)
         self._given: Sighting | None = None
-        # Whether a patient run goes on for the sake of a write that has not happened.
-        self.waits = True
 
     def follow(self, run: Run) -> bool:
         """Whether its first step was wholly finite on one device. Raises Refuted."""
         start, steps, number, finite = run.start, run.steps, 0, False
         while number < steps:
-            if run.redraw and number > 1:
-                start = start.with_values(run.redraw(number))
+            if run.draw and number != 1:
+                start = start.with_values(run.draw(number))
             if (alone := self._alone(run, start.single)) is None:
                 break
             wanted, sighting = alone
@@ -81,7 +81,7 @@ class Inquiry:
             self.evidence.add(trial, sighting)
             number += 1
             if run.patient:
-                steps = max(steps, min(self._needed(number, novel=novel), MOST_STEPS))
+                steps = max(steps, min(self._needed(run, number, novel=novel), MOST_STEPS))
             start = trial.following() if number < steps else start
             del trial, wanted, alone
         return finite
@@ -96,11 +96,11 @@ class Inquiry:
         if new:
             self.follow(run)
 
-    def _needed(self, done: int, *, novel: bool) -> int:
+    def _needed(self, run: Run, done: int, *, novel: bool) -> int:
         """A local accumulator shows only in what it causes, and its clearing only later."""
         evidence, variables = self.evidence, self.bench.single.variables
         stuck = any(variables[name].role == "weight" for name in evidence.unchanged())
-        if stuck or (self.waits and evidence.never_run()):
+        if stuck or (run.waits and evidence.never_run()):
             return done + 1
         return 2 * done if novel and evidence.local else done
 

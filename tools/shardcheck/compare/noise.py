@@ -15,7 +15,7 @@ import numpy as np
 
 from shardcheck.compare.steps import Key, Match, quantities
 from shardcheck.compare.tolerance import gap, magnitude, typical
-from shardcheck.model.layout import Array, assemble
+from shardcheck.model.layout import Array, assemble, rows
 from shardcheck.model.program import Node
 from shardcheck.model.records import Step
 from shardcheck.model.traits import SUMMING
@@ -39,7 +39,9 @@ def excuse(
         for sign in (1, -1):  # where one run leaves a sign or a ReLU alone, its partner flips it
             for key, value in quantities(rerun(_disturbance(seed, sign))):
                 if key in results and value.shape == results[key].shape:
-                    moved[key] = np.maximum(moved[key], gap(value, results[key]))
+                    for run in rows(value.shape):
+                        now = gap(value[run], results[key][run])
+                        moved[key][run] = np.maximum(moved[key][run], now)
         excused = [_with_noise(match, moved, results if halves else {}) for match in matches]
         if not any(match.wrong_ranks for match in excused):
             break
@@ -84,10 +86,11 @@ def _disturbance(seed: int, sign: float) -> Perturb:
         size = _DISTURBANCE.get(stored.dtype.name) if isinstance(stored, np.ndarray) else None
         if size is None:
             return widened
-        shares = 2 * generator.random(widened.shape, np.float32) - 1
-        return np.asarray(
-            widened * (1 + np.asarray(sign * size * shares, widened.dtype)), widened.dtype
-        )
+        shaken = np.array(widened)
+        for run in rows(shaken.shape):
+            shares = 2 * generator.random(shaken[run].shape, np.float32) - 1
+            shaken[run] *= 1 + np.asarray(sign * size * shares, shaken.dtype)
+        return shaken
 
     def perturb(node: Node, operands: list[Any], arguments: list[Any]) -> list[Any]:
         # Elsewhere equal values must stay equal: a maximum's gradient finds its element by them.

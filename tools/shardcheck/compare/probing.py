@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from shardcheck.compare.probes import STYLES, Probes, Style
 from shardcheck.compare.starts import Start
 from shardcheck.model.program import Node, Program
 from shardcheck.model.records import Values
+from shardcheck.model.traits import OVERFLOW_CHECKS
 
 # The factors of the inputs and of the weights. The first two are always tried.
 _SCALES = (
@@ -22,27 +23,25 @@ _SCALES = (
 )  # fmt: skip
 _LATE_STEPS = (100, 1000, 10_000, 100_000)
 _MOST_JUMPS = 8
-_OVERFLOW_CHECKS = ("AllFinite", "IsFinite", "IsInf", "IsNan")
 
 
-def probe(inquiry: Inquiry, start: Start, *, suspects: bool) -> Start:
-    """Gives the generic start. Raises Refuted."""
+def probe(inquiry: Inquiry, start: Start, *, suspects: bool) -> Callable[[], Start]:
+    """Gives a function that draws the generic start. Raises Refuted."""
     probing = _Probing(inquiry, start)
     # A write that only an overflow causes is not worth waiting for.
-    inquiry.waits = not probing.unfired()
-    probing.generic()
-    if not inquiry.waits:
+    waits = not probing.unfired()
+    probing.generic(waits=waits)
+    if not waits:
         probing.overflow(suspects=False)
-        inquiry.waits = True
         if inquiry.evidence.never_run():
-            probing.generic()
+            probing.generic(waits=True)
     probing.late_steps()
     probing.small_updates()
     probing.scales()
     probing.overflow(suspects=suspects)
     if suspects:
         probing.lopsided()
-    return start.with_values(probing.probes.generic(probing.style))
+    return lambda: start.with_values(probing.probes.generic(probing.style))
 
 
 class _Probing:
@@ -56,15 +55,16 @@ class _Probing:
         start = self._start.with_values(self._evidence.awake | values)
         return Run(f"{STYLES[self.style]}, {words}", start, steps, overflows=overflows)
 
-    def generic(self) -> None:
+    def generic(self, *, waits: bool) -> None:
         """A second step shows what the first did to the state."""
         steps = 2 if state.written(self._single) else 1
         for self.style, words in STYLES.items():
-            start = self._start.with_values(self.probes.generic(self.style))
-            run = Run(words, start, steps, True, lambda n: self.probes.generic(self.style, 10 + n))
-            if self._inquiry.follow(run):
+            if self._inquiry.follow(Run(words, self._start, steps, True, self._draw, waits)):
                 return
         self.style = "gentle"
+
+    def _draw(self, step: int) -> Values:
+        return self.probes.generic(self.style, step and 10 + step)
 
     def late_steps(self) -> None:
         """Sets the step counters to just below the numbers that they are compared with."""
@@ -118,7 +118,7 @@ class _Probing:
             (self._inquiry.follow if number < 2 or on_ranks else self._inquiry.follow_if_new)(run)
 
     def unfired(self) -> bool:
-        return any(node.op in _OVERFLOW_CHECKS for node in self._evidence.undecided())
+        return any(node.op in OVERFLOW_CHECKS for node in self._evidence.undecided())
 
     def overflow(self, *, suspects: bool) -> None:
         if self.unfired() or suspects:

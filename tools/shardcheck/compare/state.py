@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from shardcheck.analysis.graph import Flow
 from shardcheck.model.program import Node, Program
-from shardcheck.model.traits import ACCUMULATING, PLUMBING, REPLACING
+from shardcheck.model.traits import ACCUMULATING, PLUMBING, REDUCING, REPLACING
 from shardcheck.simulate import writes
-
-_REDUCING = ("AllReduce", "ReduceScatter", "Reduce")
 
 
 def updates(program: Program) -> list[Node]:
@@ -42,10 +40,9 @@ def overwritten(program: Program, flow: Flow) -> set[str]:
     return set(filter(None, replaced - kept))
 
 
-def fed_by_data(program: Program) -> set[str]:
+def fed_by_data(program: Program, flow: Flow) -> set[str]:
     """What is written with more than constants. The stages before the last have a constant for
     the loss, and log that."""
-    flow = Flow(program)
 
     def varies(value: int) -> bool:
         node = program.producers.get(value)
@@ -65,6 +62,6 @@ def fed_by_data(program: Program) -> set[str]:
 def is_reduced(flow: Flow, value: int) -> bool:
     """Whether a rank's value is a share of something that the net's own code adds up."""
     return any(
-        node.op in _REDUCING and node.provenance.purpose not in ("reduction", "redistribution")
+        node.op in REDUCING and node.provenance.purpose not in ("reduction", "redistribution")
         for node in flow.users([value], lambda node: node.op in ACCUMULATING | PLUMBING)
     )

@@ -41,7 +41,7 @@ def judge(
 
 def _first_that_holds(
     bench: Bench, setup: Setup, options: Options, suspects: bool
-) -> tuple[Start, Inquiry, Start, bool]:
+) -> tuple[Start, Inquiry, Callable[[], Start], bool]:
     """Weights whose place is only guessed are right if they are so under some guess.
 
     If none holds, they are left untied. What differs then, differs whatever their place.
@@ -64,10 +64,14 @@ def _is_only_guess(setup: Setup) -> bool:
     return all(len(ways) == 1 for ways in setup.unplaced.values())
 
 
-def _inquire(bench: Bench, start: Start, options: Options, suspects: bool) -> tuple[Inquiry, Start]:
+def _inquire(
+    bench: Bench, start: Start, options: Options, suspects: bool
+) -> tuple[Inquiry, Callable[[], Start]]:
     inquiry = Inquiry(bench)
     inquiry.follow(Run("", start, options.steps, patient=not options.probes))
-    return inquiry, probing.probe(inquiry, start, suspects=suspects) if options.probes else start
+    if not options.probes:
+        return inquiry, lambda: start
+    return inquiry, probing.probe(inquiry, start, suspects=suspects)
 
 
 def _limits(setup: Setup, options: Options, *, placed: bool) -> Iterator[Finding]:

@@ -49,13 +49,14 @@ def anchor(job: Anchor) -> tuple[Finding, ...]:
     try:
         built = building.for_one_device(job.case.open, values=True)
         reference = Reference(built, feeding.for_one_device(built, job.shapes))
-        runs = anchoring.record(job.single, reference.step, probes=job.probes)
+        first = anchoring.first_step(job.single, reference.step)
     except Halt as halt:
         return (anchoring.simulated(first_line(halt.findings[0].message).rstrip(".")),)
     except Exception as error:
         cause = "it lacks a kernel" if native.lacks_kernel(error) else "it raises an error"
         return (anchoring.simulated(f"{cause}: {native.reason(error)}"),)
+    machine = machine_for(job.single, job.kernels, {})
     try:
-        return anchoring.compare(job.single, machine_for(job.single, job.kernels, {}), runs)
+        return anchoring.compare(job.single, machine, reference.step, first, probes=job.probes)
     except CannotRunError as error:
         return (no_kernel(error),)

@@ -31,6 +31,8 @@ UNMODELLED = _named("""
     InnerCommAllGather InnerCommAllReduce InnerCommAllToAllV InnerCommIrecv InnerCommIsend
     InnerCommReduceScatter MoeDistributeCombine MoeDistributeDispatch PutMem PutMemSignal SignalOp
     SignalWaitUntil _AllSwap _HostAllGather _HostReduceScatter""")
+# These combine their members' tensors element by element.
+REDUCING = _named("AllReduce ReduceScatter Reduce")
 # In a group of one, these return their only input.
 IDENTITY_ALONE = _named("AllReduce AllGather ReduceScatter AlltoAll Broadcast Reduce")
 # Prefixes of the compiler's placeholders. Later passes turn them into collectives or remove them.
@@ -70,10 +72,11 @@ SHAPED_BY_VALUES = _named("""
 # These read the state of the card.
 SENSING = _named("NPUGetFloatStatus NPUGetFloatStatusV2")
 
+OVERFLOW_CHECKS = _named("IsFinite IsInf IsNan AllFinite")
 # What these do depends on which side of a threshold their operands lie.
-COMPARING = _named("""
+COMPARING = OVERFLOW_CHECKS | _named("""
     Equal EqScalar NotEqual NeScalar Greater GreaterScalar GreaterEqual GreaterEqualScalar Less
-    LessScalar LessEqual LessEqualScalar IsFinite IsInf IsNan AllFinite""")
+    LessScalar LessEqual LessEqualScalar""")
 CLIPPING = _named("Maximum Minimum ClampScalar ClampTensor ClampMin ClipByNorm ReLU6 Hardtanh")
 # These add up many terms, so that the order of the terms shows in their rounding.
 SUMMING = re.compile(

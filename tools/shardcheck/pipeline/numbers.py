@@ -11,6 +11,7 @@ from shardcheck.jobs.requests import MAX_SIMULATED_BYTES, Simulate
 from shardcheck.jobs.shipping import pack
 from shardcheck.model.case import Case
 from shardcheck.model.findings import Finding, Halt
+from shardcheck.model.plan import RankPlan
 from shardcheck.model.program import Program
 from shardcheck.model.records import History, Outcome
 from shardcheck.model.script import is_script
@@ -37,7 +38,10 @@ def require_few_devices(case: Case) -> None:
 
 def begin(draft: Draft, first: Program, single: SingleDevice) -> None:
     """Starts the work on one device, once the first rank shows that there is room for it."""
-    size, free = _size(first), psutil.virtual_memory().available
+    size, free = (
+        _size(first.devices, make_plan("", [first], ()).ranks[0]),
+        psutil.virtual_memory().available,
+    )
     held = f"The ranks hold about {bytes_text(size)} of tensors together"
     if size > MAX_SIMULATED_BYTES:
         message = f"{held}, and at most {bytes_text(MAX_SIMULATED_BYTES)} are simulated."
@@ -49,9 +53,8 @@ def begin(draft: Draft, first: Program, single: SingleDevice) -> None:
         single.start(values=True)
 
 
-def _size(program: Program) -> int:
-    rank = make_plan("", [program], ()).ranks[0]
-    return program.devices * (rank.activation_bytes + sum(p.bytes for p in rank.parameters))
+def _size(devices: int, rank: RankPlan) -> int:
+    return devices * (rank.activation_bytes + sum(p.bytes for p in rank.parameters))
 
 
 def _join_batches(draft: Draft, single: SingleDevice) -> None:
@@ -68,7 +71,7 @@ def compare(draft: Draft, batch: Batch, single: SingleDevice, real: History | No
     suspects = any(finding.code == "replicas-may-differ" for finding in draft.findings)
     job = Simulate(draft.programs, single.program(), registered, options, suspects, real)
     anchored = single.anchor(registered, probes=options.probes)
-    if _size(draft.programs[0]) > _SIDE_BY_SIDE:
+    if draft.plan and _size(draft.case.devices, draft.plan.ranks[0]) > _SIDE_BY_SIDE:
         wait([anchored])
     outcome = batch.run(job)
     draft.findings += outcome.findings

@@ -1,6 +1,6 @@
 """The commonest operators in NumPy, for their plain uses. MindSpore's kernels do all the rest.
 
-A call into MindSpore takes half a millisecond, and copies each operand and result. A shortcut
+A call into MindSpore takes half a millisecond, and copies its operands and results. A shortcut
 declines whatever it might treat otherwise than MindSpore, so errors are always MindSpore's own.
 """
 
@@ -15,6 +15,10 @@ import numpy as np
 from shardcheck.model.layout import Array, Shape, rows
 from shardcheck.model.program import Node
 from shardcheck.simulate.kernels import registry
+
+# Larger sums are left to MindSpore. Among so many results, another order of the terms would turn
+# some ReLU, and the comparison with MindSpore's own run would have to measure the noise.
+_SMALL = 1 << 14
 
 
 def run(node: Node, arguments: list[Any]) -> Any:
@@ -88,14 +92,14 @@ def _assign(target: Array, value: Array) -> Array | None:
 
 def _matmul(x: Array, y: Array, transpose_x: bool, transpose_y: bool) -> Array | None:
     """Equal values in equal order are summed alike, so replicas stay equal bit for bit."""
-    if (x.ndim, y.ndim) != (2, 2):
+    if (x.ndim, y.ndim) != (2, 2) or max(x.size, y.size) > _SMALL:
         return None
     x, y = np.ascontiguousarray(x), np.ascontiguousarray(y)
     return (x.T if transpose_x else x) @ (y.T if transpose_y else y)
 
 
 def _reduce_sum(x: Array, axes: Shape, keep: bool, skip_mode: bool) -> Array | None:
-    if skip_mode or not isinstance(axes, tuple):
+    if skip_mode or not isinstance(axes, tuple) or x.size > _SMALL:
         return None
     total = np.array(x, order="C", copy=False).sum(axes or None, np.float64, keepdims=keep)
     return np.asarray(total, x.dtype)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import copyreg
 import hashlib
 import io
+import mmap
 import os
 import pickle
 import uuid
@@ -61,12 +62,17 @@ def _pickled(value: object, large: Callable[[Array], Any]) -> bytes:
             return array.__reduce_ex__(5)
         if id(array) in _files or array.dtype.kind == "c" or array.view(f"u{array.itemsize}").any():
             return large(array)
-        return np.zeros, (array.shape, array.dtype)  # which take no memory until they are written
+        return _zeros, (array.nbytes, array.dtype, array.shape)
 
     pickler = pickle.Pickler(stream := io.BytesIO(), 5)
     pickler.dispatch_table = {**copyreg.dispatch_table, np.ndarray: reduced}
     pickler.dump(value)
     return stream.getvalue()
+
+
+def _zeros(size: int, dtype: Any, shape: Shape) -> Array:
+    """Fresh pages take no memory until they are written. The allocator's may have been used."""
+    return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), dtype).reshape(shape)
 
 
 def _mapped(path: Path, dtype: Any, shape: Shape) -> Array:
