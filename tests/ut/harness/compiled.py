@@ -1,6 +1,8 @@
 """Compiled programs, for tests that look into them or damage them."""
 
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
+
+import numpy as np
 
 from shardcheck.workers import Batch
 from shardcheck.workers.compiler import Compiler
@@ -21,7 +23,22 @@ def with_nodes(program, change):
     return replace(program, graphs={**program.graphs, program.main: changed})
 
 
-def with_node(program, old, **fields):
+def with_node(program, old, **changes):
     return with_nodes(
-        program, lambda nodes: [replace(n, **fields) if n.id == old.id else n for n in nodes]
+        program, lambda nodes: [replace(n, **changes) if n.id == old.id else n for n in nodes]
     )
+
+
+def differences(one, other, path=""):
+    """Where two programs differ, in any field."""
+    if type(one) is not type(other):
+        return [path]
+    if is_dataclass(one):
+        one, other = ({f.name: getattr(x, f.name) for f in fields(x)} for x in (one, other))
+    if isinstance(one, (tuple, list)):
+        one, other = dict(enumerate(one)), dict(enumerate(other))
+    if isinstance(one, dict) and one.keys() == other.keys():
+        return [at for key in one for at in differences(one[key], other[key], f"{path}/{key}")]
+    if isinstance(one, np.ndarray):
+        one, other = ((x.dtype, x.shape, x.tobytes()) for x in (one, other))
+    return [] if repr(one) == repr(other) else [path]

@@ -1,5 +1,7 @@
 """Jobs that tests run in a worker, where MindSpore's private API may be used."""
 
+import contextlib
+
 import numpy as np
 
 from shardcheck.jobs.requests import Job
@@ -26,3 +28,11 @@ def slices_by_mindspore(parcel, rank):
     with device.install().compiling():
         built.cell.compile(*built.inputs)
     return {p.name: np.array(p.asnumpy()) for p in built.cell.get_parameters()}
+
+
+def compile_plainly(job):
+    """With every branch of MindSpore's gradient rules parsed."""
+    from shardcheck._mindspore import dead_branches
+
+    dead_branches.skipped = contextlib.nullcontext
+    return job.run()

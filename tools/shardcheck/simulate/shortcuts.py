@@ -78,11 +78,6 @@ def _concat(parts: tuple[Array, ...], axis: int) -> Array | None:
     return np.concatenate(parts, axis, casting="no") if plain else None
 
 
-def _split_with_size(x: Array, sizes: Shape, axis: int) -> tuple[Array, ...] | None:
-    whole = sum(sizes) == x.shape[axis]
-    return tuple(np.split(x, np.cumsum(sizes[:-1], dtype=int), axis)) if whole else None
-
-
 def _assign(target: Array, value: Array) -> Array | None:
     if (target.shape, target.dtype) != (value.shape, value.dtype):
         return None
@@ -148,7 +143,6 @@ MOVING: dict[str, Callable[..., Any]] = {
     "Concat": _concat,
     "Reshape": _reshape,
     "Split": lambda x, axis, count: tuple(np.split(x, int(count), axis)),
-    "SplitWithSize": _split_with_size,
     "StridedSlice": _strided_slice,
     "StridedSliceGrad": _strided_slice_grad,
     "Transpose": lambda x, order: np.array(x.transpose(order), order="C"),
