@@ -26,7 +26,7 @@ class Copies(nn.Cell):
 
 def passes(sample, sweep, strategies):
     def build():
-        return sample_net.step_of(sample, Copies(sample, len(strategies)))
+        return sample_net.step_of(Copies(sample, len(strategies)), gradients=sample.differentiated)
 
     shard = {f"copies.{n}.{sweep.path}": strategy for n, strategy in enumerate(strategies)}
     case = Case(build, sweep.case.devices, shard)

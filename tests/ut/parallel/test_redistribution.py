@@ -51,9 +51,9 @@ class Relaid(nn.Cell):
         self.first, self.second = ops.Neg(), ops.Mul()
         self.factors = normal(*after, seed=3)
 
-    def construct(self, gain):
+    def construct(self):
         x = self.first(self.w)
-        return self.second(ops.reshape(x, self.after) if self.after else x, self.factors) * gain
+        return self.second(ops.reshape(x, self.after) if self.after else x, self.factors)
 
 
 class Several(nn.Cell):
@@ -65,7 +65,7 @@ class Several(nn.Cell):
         self.join = ops.Concat().shard(((1,) * len(shapes[1]),) * count)
 
     def construct(self, gain):
-        return self.join([pair(gain) for pair in self.pairs])
+        return self.join([pair() for pair in self.pairs]) * gain
 
 
 class Step(nn.TrainOneStepCell):
@@ -109,7 +109,7 @@ def sweep(devices, shapes, alltoall, every, start=0):
 
 
 def test_a_train_step_that_is_not_in_training_mode_multiplies_its_gradient():
-    case = Case(lambda: (Step(Relaid(*SHAPES["2d"])), [Tensor(np.float32(2))]), 4)
+    case = Case(lambda: (Step(Several(SHAPES["2d"], 1)), [Tensor(np.float32(2))]), 4)
     assert "factor 4" in mismatch(case).message
 
 

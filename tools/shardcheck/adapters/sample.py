@@ -11,8 +11,9 @@ from shardcheck.catalogue.spec import Sample
 @dataclass(frozen=True)
 class SampleBuild:
     sample: Sample
+    bare: bool = False
 
     def __call__(self) -> tuple[Any, list[Any]]:
         from shardcheck.adapters import sample_net  # it imports MindSpore
 
-        return sample_net.build(self.sample)
+        return sample_net.build(self.sample, bare=self.bare)

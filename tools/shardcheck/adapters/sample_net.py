@@ -114,6 +114,13 @@ class Carried(SampleNet):
         return self.gain(self.weighed(self.after(self.op(self.carrier(tensor), setting)), 0), gain)
 
 
+class Bare(SampleNet):
+    """The operator alone, which is enough to learn whether its rule refuses a strategy."""
+
+    def construct(self, gain: Any) -> Any:
+        return self.op(*self.arguments), self.gain(gain, gain)
+
+
 class Dynamic(SampleNet):
     def __init__(self, sample: Sample) -> None:
         super().__init__(sample)
@@ -150,13 +157,15 @@ def net_of(sample: Sample) -> SampleNet:
     return (Carried if sample.carried else ComplexOutput if sample.complex else kind)(sample)
 
 
-def build(sample: Sample) -> tuple[Any, list[Any]]:
+def build(sample: Sample, *, bare: bool = False) -> tuple[Any, list[Any]]:
+    """`bare` leaves out the backward pass, and what else the operator can do without."""
     if sample.dynamic:
         return Dynamic(sample).set_train(), [Tensor(sample.tensors[0].values(0))]
-    return step_of(sample, net_of(sample))
+    net = Bare(sample) if bare and not sample.carried else net_of(sample)
+    return step_of(net, gradients=sample.differentiated and not bare)
 
 
-def step_of(sample: Sample, net: Any) -> tuple[Any, list[Any]]:
+def step_of(net: Any, *, gradients: bool) -> tuple[Any, list[Any]]:
     # A graph with no input at all is not sharded, so there is always the gain.
     gain = Tensor(np.ones(1, np.float32))
-    return (WithGradients(net) if sample.differentiated else net).set_train(), [gain]
+    return (WithGradients(net) if gradients else net).set_train(), [gain]

@@ -103,7 +103,6 @@ class Sample:
         complex: the output is complex.
         cut: the shapes that a strategy cuts, where they are not those of the tensors.
         carried: the operator takes no strategy, so it is fed by one that does.
-        forward_only: builds the same net without its backward pass.
         dynamic: the one tensor is an input of the graph, and its first dimension is not fixed.
         make: returns the primitive, where its name and `init` are not enough.
         nested: the rule wants a tuple of cuts for each list of tensors, and for each None.
@@ -122,7 +121,6 @@ class Sample:
     complex: bool = False
     cut: tuple[Shape, ...] | None = None
     carried: bool = False
-    forward_only: bool = False
     dynamic: bool = False
     make: Callable[[], Any] | None = None
     nested: bool = False
@@ -156,7 +154,7 @@ class Sample:
     @property
     def differentiated(self) -> bool:
         learned = any(tensor.learned for tensor in self.tensors)
-        return self.gradient and learned and not self.forward_only
+        return self.gradient and learned
 
 
 def sample(op: str, *arguments: Any, **more: Any) -> Sample:

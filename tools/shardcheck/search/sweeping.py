@@ -140,7 +140,7 @@ def of_sample(sample: Sample, devices: int, timeout: float = DEFAULT_TIMEOUT) ->
         sample.strategies(devices),
         static=sample.op in catalogue.REASONS,
         unverifiable=catalogue.REASONS.get(sample.op, ""),
-        probe=replace(case, build=_Build(replace(sample, forward_only=True))),
+        probe=replace(case, build=_Build(sample, bare=True)),
     )
 
 
