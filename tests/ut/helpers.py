@@ -18,6 +18,10 @@ SHARDED_OPTIMIZER = {
 PROPAGATION = {"parallel_mode": "auto_parallel", "search_mode": "sharding_propagation"}
 
 
+class KnownDifferenceError(Exception):
+    """What a strict xfail expects, once its test has seen the finding cite the right entry."""
+
+
 def kinds(collectives):
     return [collective.kind for collective in collectives]
 

@@ -8,6 +8,7 @@ from shardcheck import assert_equivalent, catalogue, check
 from shardcheck.catalogue import WITH_RULES
 from shardcheck.search import sweeping
 from tests.catalogue import page, record, together
+from tests.ut.helpers import KnownDifferenceError
 
 RECORD = record.load(4)
 SAMPLES = {sample.name: sample for sample in catalogue.SAMPLES}
@@ -57,10 +58,6 @@ def test_a_split_equals_one_device(sample, strategy):
 def test_an_operator_that_cannot_run_here_still_compiles_to_valid_graphs(sample, strategy):
     result = check(case_of(sample, strategy), static=True)
     assert (result.verdict, len(result.plan.ranks)) == ("pass", 4), result
-
-
-class KnownDifferenceError(Exception):
-    pass
 
 
 @pytest.mark.xfail(raises=KnownDifferenceError, strict=True, reason="a known difference")

@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -16,11 +17,18 @@ from tests.nets.configurations import (
     needs_mindformers,
     written,
 )
-from tests.ut.helpers import command, slow
+from tests.ut.helpers import KnownDifferenceError, command, slow
 
 pytestmark = needs_mindformers
 SHARDED_OPTIMIZER = {"enable_parallel_optimizer": True}
+TIED = {"tie_word_embeddings": True}
 RECOMPUTED = {"recompute_config": {"recompute": True}}
+
+
+@pytest.fixture
+def wide(tmp_path):
+    model, layout = WIDE | {"num_hidden_layers": 1}, degrees(data=2)
+    return load_case(written(tmp_path, model, parallel_config=layout, parallel=SHARDED_OPTIMIZER))
 
 
 def test_a_small_model_in_two_stages_equals_one_device_and_leaves_no_files(tmp_path):
@@ -33,30 +41,18 @@ def test_a_small_model_in_two_stages_equals_one_device_and_leaves_no_files(tmp_p
     assert list(tmp_path.iterdir()) == [path]
 
 
-def test_a_wide_model_is_compiled_as_it_is_and_takes_its_numbers_from_a_twin(tmp_path):
-    path = written(
-        tmp_path,
-        WIDE | {"num_hidden_layers": 1},
-        parallel_config=degrees(data=2),
-        parallel=SHARDED_OPTIMIZER,
-    )
-    result = assert_equivalent(load_case(path))
+def test_a_wide_model_is_compiled_as_it_is_and_takes_its_numbers_from_a_twin(wide):
+    result = assert_equivalent(wide)
     assert "the same strategies, slices, collectives and groups" in result.finding("twin").message
     assert result.plan.parameter("output_layer.weight").local_shape == (16000, 1024)
     assert result.plan.parameter("decoder.final_layernorm.weight").local_shape == (1024,)
 
 
 @pytest.mark.nightly
-def test_a_twin_that_splits_other_weights_vouches_for_nothing(tmp_path, monkeypatch):
+def test_a_twin_that_splits_other_weights_vouches_for_nothing(wide, monkeypatch):
     made = twin.of
     monkeypatch.setattr(twin, "of", lambda *facts: replace(made(*facts), unsplit=frozenset()))
-    path = written(
-        tmp_path,
-        WIDE | {"num_hidden_layers": 1},
-        parallel_config=degrees(data=2),
-        parallel=SHARDED_OPTIMIZER,
-    )
-    result = check(load_case(path))
+    result = check(wide)
     assert result.verdict == "unverified"
     assert "layernorm.weight" in result.finding("twin-differs").message
 
@@ -80,7 +76,7 @@ def test_the_example_sums_each_row_parallel_product_over_its_tensor_group():
             {"runner_config": {"gradient_accumulation_steps": 2}},
             id="accumulation",
         ),
-        slow({"tie_word_embeddings": True}, degrees(stages=2), {}, id="tied"),
+        slow(TIED, degrees(stages=2), {"runner_wrapper": {"use_clip_grad": False}}, id="tied"),
         slow(QWEN3_MOE, degrees(data=2, expert_parallel=2), {}, id="experts"),
         slow(
             QWEN3_MOE,
@@ -100,6 +96,16 @@ def test_the_example_sums_each_row_parallel_product_over_its_tensor_group():
 def test_a_stock_model_equals_one_device(tmp_path, model, layout, more):
     result = assert_equivalent(load_case(written(tmp_path, model, parallel_config=layout, **more)))
     assert len(result.plan.warnings) <= 3
+
+
+@pytest.mark.nightly
+@pytest.mark.xfail(raises=KnownDifferenceError, strict=True, reason="a known difference")
+def test_a_tied_embedding_counts_once_in_the_norm_of_a_pipeline(tmp_path):
+    result = check(load_case(written(tmp_path, TIED, parallel_config=degrees(stages=2))))
+    if result.verdict != "pass":
+        message = result.finding("value-mismatch").message
+        assert re.findall(r"differences.md#([\w-]+)", message) == ["tied-weights-in-a-global-norm"]
+        raise KnownDifferenceError(result)
 
 
 @pytest.mark.nightly

@@ -79,7 +79,13 @@ def _exposed(program: Program, node: Node, name: str) -> bool:
         return split and any(other.provenance.gradient_of == node.op for other in program.nodes())
     # The state may be named after its weight, as `moments.w` is.
     taken = filter(None, map(program.parameter_of, sources(program, node.inputs, is_plumbing)))
-    return "auto_parallel" in program.mode and any(f".{name}".endswith(f".{w}") for w in taken)
+    repeated = "auto_parallel" in program.mode and program.stage_size > 1
+    return repeated and any(f".{name}".endswith(f".{w}") for w in taken)
+
+
+def _counts_a_lent_weight(program: Program) -> bool:
+    lends = any(node.provenance.lends_weight for node in program.nodes())
+    return lends and any(node.provenance.purpose == "norm" for node in program.nodes())
 
 
 def _took_in_a_sum(program: Program, node: Node) -> bool:
@@ -100,6 +106,9 @@ def about_gradient(program: Program, name: str, operands: Operands) -> list[str]
     if program.stages == 1 and any("find the loss cnode" in line for line in program.logged):
         what = "with an auxiliary output, the loss's gradient is not divided among the ranks"
         lines.append(_citation("auxiliary-outputs", what))
+    if _counts_a_lent_weight(program):
+        what = "the global norm counts a stage's part of a tied weight's gradient a second time"
+        lines.append(_citation("tied-weights-in-a-global-norm", what))
     if any(_took_in_a_sum(program, node) for node in program.nodes()):
         what = "the compiler turns AllReduce(x) * y + z into AllReduce(x + z) * y"
         lines.append(_citation("slices-of-width-one", what))
