@@ -22,6 +22,8 @@ from tests.ut.helpers import KnownDifferenceError, command, slow
 pytestmark = needs_mindformers
 SHARDED_OPTIMIZER = {"enable_parallel_optimizer": True}
 TIED = {"tie_word_embeddings": True}
+# For a pipeline whose last stage borrows the embedding, as DeepSeek's does to predict more tokens.
+UNCLIPPED = {"runner_wrapper": {"use_clip_grad": False}}
 RECOMPUTED = {"recompute_config": {"recompute": True}}
 
 
@@ -76,7 +78,7 @@ def test_the_example_sums_each_row_parallel_product_over_its_tensor_group():
             {"runner_config": {"gradient_accumulation_steps": 2}},
             id="accumulation",
         ),
-        slow(TIED, degrees(stages=2), {"runner_wrapper": {"use_clip_grad": False}}, id="tied"),
+        slow(TIED, degrees(stages=2), UNCLIPPED, id="tied"),
         slow(QWEN3_MOE, degrees(data=2, expert_parallel=2), {}, id="experts"),
         slow(
             QWEN3_MOE,
@@ -88,7 +90,7 @@ def test_the_example_sums_each_row_parallel_product_over_its_tensor_group():
         slow(
             DEEPSEEK,
             degrees(tensor=2, stages=2, use_seq_parallel=True),
-            RECOMPUTED,
+            RECOMPUTED | UNCLIPPED,
             id="deepseek-pipeline",
         ),
     ],

@@ -140,7 +140,10 @@ class Locator:
         held = {rank: best for rank, best in nearest.items() if best}
         program, twins = next(iter(found.values()))
         twin = program.by_name.get(node.name, twins[0])
-        if not held or not differing(held, expected) or self._is_selection(held, expected):
+        # Stages may share a name, as when they share a primitive. One of them made this value.
+        stages = {found[rank][0].stage for rank in held}
+        wrong = {found[rank][0].stage for rank in differing(held, expected)}
+        if not held or wrong != stages or self._is_selection(held, expected):
             return None
         partial = combines(held, expected, _WAYS)
         if partial and self._is_meant_as_share(program, twin, value):
