@@ -2,9 +2,9 @@
 
 import sys
 
-from benchmarks import derived, faults
-from benchmarks.measures import MEASURES
+from benchmarks import derived, faults, measures, need
 
+MEASURES = measures.MEASURES | {"need": need.need}
 names = sys.argv[1:] or list(MEASURES)
 if names in (["derived"], ["faults"]):
     (derived if names == ["derived"] else faults).study()

@@ -4,6 +4,7 @@ from dataclasses import fields, is_dataclass, replace
 
 import numpy as np
 
+from shardcheck.pipeline import room
 from shardcheck.workers import Batch
 from shardcheck.workers.compiler import Compiler
 
@@ -14,6 +15,11 @@ def programs_of(case, values=False, ranks=None):
         ranks = ranks or range(case.devices)
         compiler.start(ranks)
         return [compiler.result(rank) for rank in ranks]
+
+
+def need_of(case):
+    *ranks, single = programs_of(case, ranks=[*range(case.devices), None])
+    return room.need(ranks, single)
 
 
 def with_nodes(program, change):

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import psutil
 
 from shardcheck.analysis.graph import Flow, users
 from shardcheck.analysis.layouts import layout_of, output_values, slice_of
@@ -25,7 +26,7 @@ from shardcheck.model import names
 from shardcheck.model.layout import Array, Piece, Selection
 from shardcheck.model.program import Node, Program, data_inputs
 from shardcheck.model.records import leaves
-from shardcheck.model.traits import UNPACKING
+from shardcheck.model.traits import PLUMBING, UNPACKING
 from shardcheck.simulate.interpreter import deref
 
 _WAYS = ("sum", "max", "min", "mean", "prod", "norm")
@@ -47,7 +48,10 @@ class Culprit:
 
 
 class Locator:
-    """Runs the step again on both sides, and keeps every node's value."""
+    """Runs the step again on both sides, and keeps every node's value.
+
+    That is far more than a step holds at once. At half of the free memory, it gives up.
+    """
 
     def __init__(self, bench: Bench, start: Start) -> None:
         self._bench, self._single = bench, bench.single
@@ -57,13 +61,24 @@ class Locator:
         self._late: set[int] = set()
         self._traces: dict[int, Trace] = {program.rank: {} for program in bench.programs}
         self._verdicts: dict[int, Culprit | None] = {}
-        bench.alone(start.single, self._on_one_device)
-        bench.ranks.step(start.ranks, self._on_rank)
+        self._room, self.gave_up = psutil.virtual_memory().available // 2, False
+        try:
+            bench.alone(start.single, self._on_one_device)
+            bench.ranks.step(start.ranks, self._on_rank)
+        except MemoryError:
+            self._whole, self._traces, self.gave_up = {}, {}, True
         pieces = (piece for held in start.pieces.values() for piece in held.values())
         self._by_hand = [piece for piece in pieces if isinstance(piece, Selection)]
 
+    def _keep(self, trace: Trace, node: Node, result: Any) -> None:
+        trace.setdefault(node.id, []).append(value := deref(result))
+        if node.op not in PLUMBING:
+            self._room -= sum(getattr(leaf, "nbytes", 0) for leaf in leaves(value))
+        if self._room < 0:
+            raise MemoryError
+
     def _on_one_device(self, _: Program, node: Node, inputs: list[Any], result: Any) -> None:
-        self._whole.setdefault(node.id, []).append(deref(result))
+        self._keep(self._whole, node, result)
         if node.provenance.weight and node.writes:
             self._updated.add(node.provenance.weight)
         reads = node.op == "Load" and self._single.parameter_of(node.inputs[0]) in self._updated
@@ -73,7 +88,7 @@ class Locator:
             self.operands.setdefault(name, list(map(deref, inputs)))
 
     def _on_rank(self, program: Program, node: Node, _: list[Any], result: Any) -> None:
-        self._traces[program.rank].setdefault(node.id, []).append(deref(result))
+        self._keep(self._traces[program.rank], node, result)
 
     def culprit(self, wrong: Match) -> Culprit | None:
         single, (kind, name) = self._single, wrong.key

@@ -70,6 +70,8 @@ def _mismatch(refuted: Refuted) -> Finding:
         agreed = "" if refuted.run.overflows else "the outputs and gradients agree, but "
     sentence = f"{when}{agreed}{labels[0]} {wrong[0].problem or symptoms.size(wrong[0])}."
     lines = [sentence[0].upper() + sentence[1:], *_causes(wrong[0], culprit, programs, locator)]
+    if locator.gave_up:
+        lines.append("There is too little free memory to find the first operator that differs.")
     if len(labels) > 1:
         lines.append(f"Also wrong: {listing(labels[1:], 4)}.")
     if culprit and culprit.partial:

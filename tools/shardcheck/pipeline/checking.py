@@ -11,7 +11,7 @@ from shardcheck.model.case import Case
 from shardcheck.model.findings import Finding
 from shardcheck.model.options import Options
 from shardcheck.model.result import Result
-from shardcheck.pipeline import numbers, progress, ranks, twins, validity
+from shardcheck.pipeline import numbers, progress, ranks, room, twins, validity
 from shardcheck.pipeline.draft import Draft
 from shardcheck.pipeline.planning import make_plan
 from shardcheck.pipeline.single_device import SingleDevice
@@ -65,7 +65,7 @@ def _fill_with_twin(real: Draft) -> None:
 def check_graphs(draft: Draft, compiler: Compiler, single: SingleDevice) -> None:
     """All that needs no values. What the numbers will need is begun meanwhile."""
     if draft.simulated:
-        numbers.require_few_devices(draft.case)
+        room.require_few_devices(draft.case)
     if isinstance(model := draft.case.build, Model):
         draft.findings += [Finding("not-compared", sentence) for sentence in model.left_out]
     first = ranks.begin(draft, compiler)

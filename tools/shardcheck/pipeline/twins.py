@@ -11,7 +11,7 @@ from shardcheck.model.findings import Finding
 from shardcheck.model.plan import Plan
 from shardcheck.model.text import ranks_text
 from shardcheck.pipeline.draft import Draft
-from shardcheck.pipeline.numbers import MAX_SIMULATED_DEVICES
+from shardcheck.pipeline.room import MAX_SIMULATED_DEVICES
 
 _MOST_DIFFERENCES = 8
 

@@ -17,7 +17,8 @@ def has_halves(program: Program) -> bool:
     return any(t.dtype in _NAMES for type_ in program.types.values() for t in tensors_in(type_))
 
 
-def widened(program: Program) -> Program:
+def widened(program: Program, *, values: bool = True) -> Program:
+    """Without `values`, the starting values are left out."""
     if not has_halves(program):
         return program
     graphs = {
@@ -27,7 +28,8 @@ def widened(program: Program) -> Program:
 
     def variables(held: Any) -> Any:
         return {
-            n: replace(v, type=_wide(v.type), initial=_wide(v.initial)) for n, v in held.items()
+            n: replace(v, type=_wide(v.type), initial=_wide(v.initial) if values else None)
+            for n, v in held.items()
         }
 
     return replace(

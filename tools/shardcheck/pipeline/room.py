@@ -1,0 +1,78 @@
+"""Whether a case is small enough to simulate, and whether this machine has the memory for it."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+
+import psutil
+
+from shardcheck.analysis import memory, morphs
+from shardcheck.jobs.requests import MAX_SIMULATED_BYTES
+from shardcheck.model.case import Case
+from shardcheck.model.findings import Finding, Halt
+from shardcheck.model.plan import Memory
+from shardcheck.model.program import Program
+from shardcheck.model.text import bytes_text
+from shardcheck.simulate.widening import widened
+
+MAX_SIMULATED_DEVICES = 128
+# A comparison holds one device's tensors several times, and the ranks' too: to start from, as
+# results, and to measure noise. `make bench ARGS=need` holds these figures to real peaks.
+_WHOLES, _SLICES, _PROCESS = 6, 4, 256 << 20
+_SMALL = 768 << 20
+
+
+def require_few_devices(case: Case) -> None:
+    if case.devices > MAX_SIMULATED_DEVICES:
+        raise _too_large(
+            f"At most {MAX_SIMULATED_DEVICES} devices are simulated, not {case.devices}"
+        )
+
+
+def require_small(first: Program) -> None:
+    """One rank tells enough to stop early."""
+    tensors = sum(variable.type.nbytes for variable in first.variables.values())
+    if (
+        size := first.devices * (tensors + _estimate(first).most_activations)
+    ) > MAX_SIMULATED_BYTES:
+        raise _too_large(
+            f"The ranks hold about {bytes_text(size)} of tensors together, and at most "
+            f"{bytes_text(MAX_SIMULATED_BYTES)} are simulated"
+        )
+
+
+def need(programs: Sequence[Program], single: Program) -> int:
+    """The ranks of a stage are alike in size, but the stages are not."""
+
+    def peak(program: Program) -> int:
+        return _estimate(widened(program, values=False)).total
+
+    stages = {program.stage: program for program in programs}.values()
+    return _PROCESS + _WHOLES * peak(single) + _SLICES * sum(p.stage_size * peak(p) for p in stages)
+
+
+@contextlib.contextmanager
+def reserved(size: int) -> Iterator[bool]:
+    """Says whether `size` is large. Large comparisons take turns, across processes too, since each
+    would count on the same free memory."""
+    with contextlib.ExitStack() as stack:
+        if large := size > _SMALL:
+            stack.callback(os.close, folder := os.open(tempfile.gettempdir(), os.O_RDONLY))
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        if size > (free := psutil.virtual_memory().available):
+            wanted = f"Comparing the ranks takes up to {bytes_text(size)}"
+            raise _too_large(f"{wanted}, and {bytes_text(free)} are free")
+        yield large
+
+
+def _estimate(program: Program) -> Memory:
+    return memory.estimate(morphs.opened(program))
+
+
+def _too_large(why: str) -> Halt:
+    advice = "Use --static, or compile_plan, to check it without the numbers."
+    return Halt(Finding("too-large", f"{why}. {advice}"))
