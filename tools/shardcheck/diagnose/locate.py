@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import psutil
 
 from shardcheck.analysis.graph import Flow, users
 from shardcheck.analysis.layouts import layout_of, output_values, slice_of
@@ -23,6 +22,7 @@ from shardcheck.compare.starts import Start
 from shardcheck.compare.steps import Held, Match, combines, differing
 from shardcheck.compare.tolerance import Expected, gap, is_float, magnitude
 from shardcheck.model import names
+from shardcheck.model.host import free_memory
 from shardcheck.model.layout import Array, Piece, Selection
 from shardcheck.model.program import Node, Program, data_inputs
 from shardcheck.model.records import leaves
@@ -61,7 +61,7 @@ class Locator:
         self._late: set[int] = set()
         self._traces: dict[int, Trace] = {program.rank: {} for program in bench.programs}
         self._verdicts: dict[int, Culprit | None] = {}
-        self._room, self.gave_up = psutil.virtual_memory().available // 2, False
+        self._room, self.gave_up = free_memory() // 2, False
         try:
             bench.alone(start.single, self._on_one_device)
             bench.ranks.step(start.ranks, self._on_rank)

@@ -8,12 +8,11 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 
-import psutil
-
 from shardcheck.analysis import memory, morphs
 from shardcheck.jobs.requests import MAX_SIMULATED_BYTES
 from shardcheck.model.case import Case
 from shardcheck.model.findings import Finding, Halt
+from shardcheck.model.host import free_memory
 from shardcheck.model.plan import Memory
 from shardcheck.model.program import Program
 from shardcheck.model.text import bytes_text
@@ -36,9 +35,8 @@ def require_few_devices(case: Case) -> None:
 def require_small(first: Program) -> None:
     """One rank tells enough to stop early."""
     tensors = sum(variable.type.nbytes for variable in first.variables.values())
-    if (
-        size := first.devices * (tensors + _estimate(first).most_activations)
-    ) > MAX_SIMULATED_BYTES:
+    size = first.devices * (tensors + _estimate(first).most_activations)
+    if size > MAX_SIMULATED_BYTES:
         raise _too_large(
             f"The ranks hold about {bytes_text(size)} of tensors together, and at most "
             f"{bytes_text(MAX_SIMULATED_BYTES)} are simulated"
@@ -63,7 +61,7 @@ def reserved(size: int) -> Iterator[bool]:
         if large := size > _SMALL:
             stack.callback(os.close, folder := os.open(tempfile.gettempdir(), os.O_RDONLY))
             fcntl.flock(folder, fcntl.LOCK_EX)
-        if size > (free := psutil.virtual_memory().available):
+        if size > (free := free_memory()):
             wanted = f"Comparing the ranks takes up to {bytes_text(size)}"
             raise _too_large(f"{wanted}, and {bytes_text(free)} are free")
         yield large

@@ -10,6 +10,7 @@ from mindspore import float16, float32, float64, nn
 from shardcheck import Case, check, load_case
 from shardcheck.jobs.requests import Simulate
 from shardcheck.jobs.shipping import pack
+from shardcheck.model import host
 from shardcheck.model.options import Options
 from shardcheck.pipeline import room
 from shardcheck.workers import Batch
@@ -31,6 +32,24 @@ def test_a_case_needs_as_much_free_memory_as_is_predicted(monkeypatch):
     assert check(case).verdict == "pass"
     monkeypatch.setattr(psutil, "virtual_memory", with_free(need - 1))
     assert "are free" in check(case).finding("too-large").message
+
+
+@pytest.mark.parametrize(
+    ("file", "limit", "statistics", "free"),
+    [
+        ("memory.max", "900", "anon 200\nfile 600\nshmem 50\n", 650),
+        ("memory.max", "max", "anon 200\n", 5000),
+        ("memory/memory.limit_in_bytes", "900", "rss 1\ntotal_rss 200\n", 700),
+        ("memory/memory.limit_in_bytes", str(1 << 62), "total_rss 200\n", 5000),
+    ],
+)
+def test_the_limit_of_a_container_counts(monkeypatch, tmp_path, file, limit, statistics, free):
+    (tmp_path / "memory").mkdir()
+    (tmp_path / file).write_text(f"{limit}\n")
+    (tmp_path / file).with_name("memory.stat").write_text(statistics)
+    monkeypatch.setattr(host, "_CGROUP", tmp_path)
+    monkeypatch.setattr(psutil, "virtual_memory", with_free(5000))
+    assert host.free_memory() == free
 
 
 def test_halves_need_as_much_as_the_floats_in_which_they_are_judged():
