@@ -23,7 +23,8 @@ class Evidence:
     `clear` stood out of their rounding noise too.
 
     `counters` are the scalars that a step raises by one. `awake` is the scalar state just before
-    the last step in which a new update happened.
+    the last step in which a new update happened. `chaotic` describes the probes on which rounding
+    moved one device too much for a difference to count.
     """
 
     def __init__(self, bench: Bench) -> None:
@@ -35,6 +36,7 @@ class Evidence:
         self.local: set[Key] = set()
         self.counters: set[str] = set()
         self.awake: Values = {}
+        self.chaotic: list[str] = []
 
     def add(self, trial: Trial, sighting: Sighting) -> None:
         before, tied = trial.start.single, trial.start.pieces
@@ -193,6 +195,9 @@ class Evidence:
             ("not-compared", [f"output {n}" for n in sorted(self._bench.by_stage)],
              "Each stage returns only its own of {}, so they are judged by the updates."),
             ("not-compared", list(map(str, untaken)), "No run took the branch that has {}."),
+            ("not-compared", self.chaotic[:1],
+             "The ranks differ on a probe where rounding alone moves one device by a hundredth, "
+             "so it was not judged: {}."),
         ):  # fmt: skip
             if items:
                 yield Finding(code, message.format(listing(items)))

@@ -72,6 +72,7 @@ class Inquiry:
                 start, wanted, self.bench.ranks.step(start.ranks, sighting.on_rank)
             )
             if trial.wrong and run.extreme and is_chaotic(trial.wrong):
+                self.evidence.chaotic.append(run.words)
                 break
             if trial.wrong and (not run.overflows or _parted(trial)):
                 raise Refuted(self.bench, run, number, trial)

@@ -114,3 +114,16 @@ def test_an_overflow_that_only_the_ranks_have_is_a_warning():
     halves = Tensor(np.float16([6e4, 6e4, -6e4, -6e4]))
     result = assert_equivalent(Case(lambda: (Apply(ops.ReduceSum().shard(((2,),))), [halves]), 2))
     assert "overflows on ranks 0, 1" in result.finding("half-overflow").message
+
+
+def test_a_probe_that_is_lost_in_rounding_is_named_and_fails_no_right_net():
+    class Chaotic(nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self.product = ops.MatMul().shard(((1, 2), (2, 1)))
+
+        def construct(self, x, y):
+            return ops.tan(ops.minimum(self.product(x, y), 1e9))
+
+    result = assert_equivalent(Case(lambda: (Chaotic(), [normal(32, 16), normal(16, 32)]), 2))
+    assert "not judged: " in result.finding("not-compared").message
