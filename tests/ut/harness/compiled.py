@@ -35,16 +35,25 @@ def with_node(program, old, **changes):
     )
 
 
-def differences(one, other, path=""):
+def differences(one, other):
     """Where two programs differ, in any field."""
-    if type(one) is not type(other):
-        return [path]
-    if is_dataclass(one):
-        one, other = ({f.name: getattr(x, f.name) for f in fields(x)} for x in (one, other))
-    if isinstance(one, (tuple, list)):
-        one, other = dict(enumerate(one)), dict(enumerate(other))
-    if isinstance(one, dict) and one.keys() == other.keys():
-        return [at for key in one for at in differences(one[key], other[key], f"{path}/{key}")]
-    if isinstance(one, np.ndarray):
-        one, other = ((x.dtype, x.shape, x.tobytes()) for x in (one, other))
-    return [] if repr(one) == repr(other) else [path]
+    one, other = dict(_leaves(one, "", {})), dict(_leaves(other, "", {}))
+    return [path for path in {**one, **other} if one.get(path) != other.get(path)]
+
+
+def _leaves(value, path, addresses):
+    yield f"{path}:type", type(value)
+    if is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, (tuple, list)):
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
+        for key, part in value.items():
+            yield from _leaves(part, f"{path}/{key}", addresses)
+    elif isinstance(value, np.ndarray):
+        yield path, (value.dtype, value.shape, value.tobytes())
+    elif path.endswith("/ref") and str(value).startswith("0x"):
+        # A tensor written in place is named by its address. Only who shares the name counts.
+        yield path, addresses.setdefault(value, len(addresses))
+    else:
+        yield path, repr(value)

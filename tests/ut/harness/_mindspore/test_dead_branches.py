@@ -8,6 +8,7 @@ from shardcheck import Case, catalogue
 from shardcheck._mindspore.dead_branches import truth
 from shardcheck.jobs.requests import Compile
 from shardcheck.jobs.shipping import pack
+from shardcheck.model.program import TensorType
 from shardcheck.search import sweeping
 from shardcheck.workers import Batch
 from tests.catalogue import record
@@ -55,6 +56,14 @@ def test_a_branch_that_is_switched_on_stays():
 def test_another_offset_would_be_seen_as_a_difference():
     found = differences(*programs_of(Case(mlp, 4, SPLIT), ranks=[0, 3]))
     assert any(at.startswith("/constants") for at in found)
+
+
+def test_addresses_differ_only_in_what_they_share():
+    def tensors(*addresses):
+        return [TensorType("float32", (2,), address) for address in addresses]
+
+    assert differences(tensors("0xa", "0xa"), tensors("0xb", "0xb")) == []
+    assert differences(tensors("0xa", "0xa"), tensors("0xb", "0xc")) == ["/1/ref"]
 
 
 @pytest.mark.nightly
