@@ -38,3 +38,5 @@ def test_head_counts_that_are_not_those_of_one_rank_do_not_pass():
 def test_grouped_experts_train_right_unless_a_repeated_weight_goes_straight_in(columns, staged):
     plan = assert_equivalent(Case(grouped_experts(columns, staged), 4)).plan
     assert plan.parameter("w").split == (1, 1, columns)
+    experts = plan.operator("experts")
+    assert (experts.strategy, experts.origin) == (((1, 1), (1, 1, columns), (1,)), "declared")

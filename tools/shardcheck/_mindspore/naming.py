@@ -14,7 +14,7 @@ from shardcheck._mindspore.tree import Member, Tree, declared_strategy
 from shardcheck.model import names
 from shardcheck.model.declarations import BODY
 from shardcheck.model.program import Strategy
-from shardcheck.model.strategies import same_strategy
+from shardcheck.model.strategies import by_tensor, same_strategy
 from shardcheck.model.traits import PLUMBING
 
 # Instance names of what the compiler inserts.
@@ -114,6 +114,8 @@ def _name(node: RawNode, entry: Entry, cell: str, tree: Tree, calls: Counter[str
     strategy = node.strategy
     if strategy is None and "in_layout" in attrs and not node.in_bprop and node.op != "Cast":
         strategy = declared_strategy(attrs)  # a Layout is applied as it is, or refused
+    elif strategy == ():  # so is a strategy for lists of tensors, which the compiler reports as ()
+        strategy = by_tensor(declared_strategy(attrs) or ())
     name = member.name if member else names.join(cell, node.kind)
     return replace(node, name=name, location=location, attrs=attrs, strategy=strategy)
 

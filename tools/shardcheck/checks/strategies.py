@@ -84,8 +84,6 @@ def _judge(declared: Declared, nodes: list[Node], mode: str) -> Finding | None:
     subject = f"The strategy {declared.strategy} of {declared.op}{f' `{name}`' if name else ''}"
     sharded = [node for node in nodes if node.strategy is not None]
     for node in sharded:
-        # The compiler reports () for an operator that takes tuples of tensors. It applies such a
-        # strategy as it is, or refuses it.
         if node.strategy and not same_strategy(declared.strategy or (), node.strategy):
             message = f"{subject} was overridden: the compiler applied {node.strategy}."
             return Finding("overridden-strategy", message, declared.location, name)

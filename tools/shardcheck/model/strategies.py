@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from itertools import islice, product
+from typing import Any
 
 from shardcheck.model.layout import Shape
 from shardcheck.model.program import Strategy
@@ -35,6 +36,13 @@ def is_split(strategy: Strategy | None) -> bool:
     return any(cut > 1 for cuts in strategy or () for cut in cuts)
 
 
-def same_strategy(one: Sequence[Sequence[int]], other: Sequence[Sequence[int]]) -> bool:
-    """The compiler pads a strategy with () for inputs that are scalars."""
-    return [tuple(cuts) for cuts in one if cuts] == [tuple(cuts) for cuts in other if cuts]
+def by_tensor(strategy: Sequence[Any]) -> Strategy:
+    """The cuts of each tensor. A list of tensors nests its cuts, and a scalar or None has ()."""
+    found: list[Shape] = []
+    for cuts in filter(None, strategy):
+        found += by_tensor(cuts) if isinstance(cuts[0], Sequence) else [tuple(cuts)]
+    return tuple(found)
+
+
+def same_strategy(one: Sequence[Any], other: Sequence[Any]) -> bool:
+    return by_tensor(one) == by_tensor(other)
