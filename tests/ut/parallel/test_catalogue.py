@@ -60,13 +60,30 @@ def test_an_operator_that_cannot_run_here_still_compiles_to_valid_graphs(sample,
     assert (result.verdict, len(result.plan.ranks)) == ("pass", 4), result
 
 
+def expect_a_pass(case, section=""):
+    result = check(case)
+    if result.verdict != "pass":
+        assert f"known-differences.md#{section}" in result.finding("value-mismatch").message
+        raise KnownDifferenceError(result)
+
+
 @pytest.mark.xfail(raises=KnownDifferenceError, strict=True, reason="a known difference")
 @pytest.mark.parametrize(("sample", "strategy"), first_with(last_that_is("fail")))
 def test_a_known_difference_is_fixed(sample, strategy):
-    result = check(case_of(sample, strategy))
-    if result.verdict != "pass":
-        assert "known-differences.md#" in result.finding("value-mismatch").message
-        raise KnownDifferenceError(result)
+    expect_a_pass(case_of(sample, strategy))
+
+
+@pytest.mark.xfail(raises=KnownDifferenceError, strict=True, reason="a known difference")
+@pytest.mark.parametrize(
+    ("name", "devices", "strategy", "section"),
+    [
+        ("GroupedMatmul-bias", 4, "1x2,1x2x1,1x1,1", "biases-of-experts"),
+        ("Gather-axis1", 8, "2x2,2", "gather-along-columns"),
+    ],
+)
+def test_a_further_difference_of_an_operator_is_fixed(name, devices, strategy, section):
+    sweep = sweeping.of_sample(SAMPLES[name], devices)
+    expect_a_pass(sweep.with_strategy(record.parse(strategy)), section)
 
 
 @pytest.mark.parametrize(

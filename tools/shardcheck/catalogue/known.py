@@ -8,6 +8,10 @@ FORWARD = {
     ),
     "batchnorm": ("BatchNorm", "each slice of the batch is normalised with its own statistics"),
     "negative-indices": ("Gather", "a split table gives zeros for negative indices"),
+    "gather-along-columns": (
+        "Gather",
+        "with the table cut both ways and the indices split, the wrong ranks are summed",
+    ),
     "gatherd": ("GatherD", "with repeated calculation, a rank uses another slice's offset"),
     "scatters-by-row": (
         "ScatterNdAdd ScatterNdSub TensorScatterAdd TensorScatterDiv TensorScatterMax "

@@ -43,11 +43,16 @@ def _axis_is_split(node: Node, operands: list[Any]) -> bool:
     return axis is None or _cuts(node)[axis] > 1
 
 
+def _every_cut_splits(node: Node) -> bool:
+    return all(cut > 1 for cuts in node.strategy or () for cut in cuts)
+
+
 # What must hold for a difference to show, beyond that its operator is split.
 _CONDITIONS: dict[str, Callable[[Program, Node, list[Any]], object]] = {
     "indices-of-extremes": lambda _, node, xs: _axis_is_split(node, xs),
     "batchnorm": lambda _, node, xs: math.prod(_cuts(node)) > _cuts(node)[1],
     "negative-indices": lambda _, node, xs: _axis_is_split(node, xs) and np.any(xs[1] < 0),
+    "gather-along-columns": lambda _, node, xs: _axis(node, xs) and _every_cut_splits(node),
     "gatherd": lambda program, node, xs: math.prod(_cuts(node)) < program.stage_size,
     "scatters-by-row": lambda _, node, xs: max(_cuts(node)[: xs[1].shape[-1]]) > 1,
     "stackext": lambda _, node, xs: (_axis(node, xs) or 0) < 0,
