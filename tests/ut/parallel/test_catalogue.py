@@ -13,6 +13,19 @@ from tests.ut.helpers import KnownDifferenceError
 RECORD = record.load(4)
 SAMPLES = {sample.name: sample for sample in catalogue.SAMPLES}
 IN_FULL = ("Mul", "FloorDiv", "BatchNorm-training", "FillV2", "MatMul")
+# What fits 4 devices fits 8, with the calculation repeated. The rules refuse that for these.
+NOT_REPEATED = {
+    **{
+        name: {"2x1,2", "2x2,1"}
+        for name in ("Gather", "Gather-negative", "SparseGatherV2", "EmbeddingLookup")
+    },
+    "Gather-axis1": {"1x4,1", "2x2,1"},
+    "Embedding": {"1x1,1x4"},
+}
+# Accepted on 8 devices, though a rank is left with half a head.
+UNFIT = {
+    "ApplyRotaryPosEmb": {f"1x1x8,1x1x8,1x1,{sines},1": "unverified" for sines in ("1x1", "1x2")}
+}
 
 
 def first_with(outcomes):
@@ -107,11 +120,19 @@ def test_every_strategy_on_8_devices_is_refused_right_or_a_known_difference(name
     trials = list(replace(sweep, strategies=alone, probe=None).trials())
     allowed = {"rejected", "unverified" if sample.op in catalogue.REASONS else "pass"}
     allowed |= set(on_4.values()) - {"fail"}
-    odd = [f"{t.strategy}: {t.result}" for t in trials if t.result.verdict not in allowed]
-    assert [said for said in odd if "known-differences.md#" not in said] == []
-    # What fits 4 devices fits 8, with the calculation repeated.
+    odd = [t for t in trials if t.result.verdict not in allowed]
+    unexplained = [t for t in odd if "known-differences.md#" not in str(t.result)]
+    assert {record.spell(t.strategy): t.result.verdict for t in unexplained} == UNFIT.get(name, {})
     rejected = {trial.strategy for trial in trials if trial.result.verdict == "rejected"}
-    assert set(accepted) - rejected >= set(map(record.parse, on_4))
+    lost = on_4.keys() - set(map(record.spell, set(accepted) - rejected))
+    assert lost == NOT_REPEATED.get(name, set())
+
+
+def test_a_cut_inside_a_head_is_named():
+    sweep = sweeping.of_sample(SAMPLES["ApplyRotaryPosEmb"], 8)
+    result = check(sweep.with_strategy(record.parse(min(UNFIT["ApplyRotaryPosEmb"]))))
+    assert result.verdict == "unverified"
+    assert "cut inside a head of 2" in result.finding("no-kernel").message
 
 
 def test_one_wrong_strategy_among_several_in_a_net_is_caught():

@@ -58,6 +58,7 @@ SILENT = FORWARD | BACKWARD | REPLACED
 # Accepted, and then not run at all. These are not silent.
 BROKEN = {
     "AntiQuant": "the offset is not cut like the scale, so the operands do not fit",
+    "ApplyRotaryPosEmb": "a cut inside a head is accepted, and the operands do not fit",
     "QuantV2": "the offset is not cut like the scale, so the operands do not fit",
     "SquareSumAll": "the compiler crashes on a whole first input",
 }

@@ -111,6 +111,8 @@ def apply_rotary(query: Array, key: Array, cos: Array, sin: Array, *rest: Any) -
     if cos.ndim == 4:
         return rotary(query, cos, sin, 0), rotary(key, cos, sin, 0)
     depth = cos.shape[-1]
+    if query.shape[-1] % depth or key.shape[-1] % depth:
+        raise ValueError(f"the query or the key is cut inside a head of {depth}")
     if form < 2:
         batch, length = query.shape[:2]
         at = positions.reshape(batch, 1) if length == 1 else positions.reshape(-1, length)
