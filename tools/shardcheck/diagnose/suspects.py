@@ -52,8 +52,10 @@ def _at(refusal: Refusal, single: Program) -> list[Node]:
     operators = [node for node in single.by_name.values() if not node.in_bprop]
     here = [node for node in operators if refusal.site and node.site == refusal.site]
     here = here or [n for n in operators if refusal.location and n.location == refusal.location]
-    here = [node for node in here if node.op in kinds] or here
-    here = here or [node for node in operators if node.op in kinds]
+    of_kind = [node for node in operators if node.op in kinds]
+    # For an operator with several outputs, MindSpore may give the place where one of them is used.
+    sole = of_kind if len({names.base(node.name) for node in of_kind}) == 1 else []
+    here = [node for node in here if node.op in kinds] or sole or here or of_kind
     # Cells in a loop are called from one place. The log quotes the strategy that it refused.
     quoted = re.sub(r"[\s,]", "", said)
     declared = [n for n in here if re.sub(r"[\s,]", "", str(n.attrs.get("in_strategy"))) in quoted]
