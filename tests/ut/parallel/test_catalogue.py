@@ -8,11 +8,11 @@ from shardcheck import assert_equivalent, catalogue, check
 from shardcheck.catalogue import WITH_RULES
 from shardcheck.search import sweeping
 from tests.catalogue import page, record, together
-from tests.ut.helpers import KnownDifferenceError
+from tests.ut.helpers import KnownDifferenceError, refusal
 
 RECORD = record.load(4)
 SAMPLES = {sample.name: sample for sample in catalogue.SAMPLES}
-IN_FULL = ("Mul", "FloorDiv", "BatchNorm-training", "FillV2", "MatMul")
+IN_FULL = ("Mul", "FloorDiv", "BatchNorm-training", "FillV2", "MatMul", "ArgMaxWithValue")
 # What fits 4 devices fits 8, with the calculation repeated. The rules refuse that for these.
 NOT_REPEATED = {
     **{
@@ -21,6 +21,9 @@ NOT_REPEATED = {
     },
     "Gather-axis1": {"1x4,1", "2x2,1"},
     "Embedding": {"1x1,1x4"},
+    "SparseSoftmaxCrossEntropyWithLogits": {"1x4,1", "4x1,4"},
+    **{name: {"4x1,4x1", "1x4,1x4"} for name in ("MatMul", "MatMulExt")},
+    **{name: {"4x1x1,4x1x1"} for name in ("SolveTriangular", "LstsqV2")},
 }
 # Accepted on 8 devices, though a rank is left with half a head.
 UNFIT = {
@@ -126,6 +129,11 @@ def test_every_strategy_on_8_devices_is_refused_right_or_a_known_difference(name
     rejected = {trial.strategy for trial in trials if trial.result.verdict == "rejected"}
     lost = on_4.keys() - set(map(record.spell, set(accepted) - rejected))
     assert lost == NOT_REPEATED.get(name, set())
+
+
+def test_a_refusal_names_an_operator_with_several_outputs_and_not_their_user():
+    case = sweeping.of_sample(SAMPLES["LstsqV2"], 8).with_strategy(record.parse("4x1x1,4x1x1"))
+    assert "of LstsqV2 `op`" in refusal(case).message
 
 
 def test_a_cut_inside_a_head_is_named():

@@ -17,3 +17,8 @@ class Refusal:
     location: Location | None
     site: tuple[tuple[int, int], ...]
     internal: bool
+
+    @property
+    def by_the_rule(self) -> bool:
+        """The operator's sharding rule said no, so it would in any other net too."""
+        return self.headline.endswith(" init failed")

@@ -68,8 +68,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class Sweep:
-    """The strategies to try for the primitive at `path`. `probe` is a cheaper net that MindSpore
-    refuses only if it refuses the case."""
+    """The strategies to try for the primitive at `path`. `probe` is a cheaper net, in which the
+    primitive's sharding rule sees the same inputs."""
 
     case: Case
     path: str
@@ -98,7 +98,7 @@ class Sweep:
                     refused |= future.result()
                 except Halt:  # each of these is then tried in a process of its own
                     continue
-        return refused
+        return {strategy: why for strategy, why in refused.items() if why.by_the_rule}
 
     def trials(self) -> Iterator[Trial]:
         refused = self.refusals()
