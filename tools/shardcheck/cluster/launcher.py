@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
+import re
 import shutil
 import signal
 import socket
@@ -35,6 +36,8 @@ _HCCL_PORTS = 60000
 _TAIL_LINES = 8
 # On a busy host, MindSpore's workers can need dozens of tries to reach their scheduler.
 _SECONDS_TO_JOIN = 180
+# When a rank's heartbeat stops for 30 s, the scheduler logs this and has the other ranks end.
+_SILENT = re.compile(rb"The node: (\d+) is timed out")
 
 
 @dataclass(frozen=True)
@@ -180,7 +183,8 @@ def _watch(
             if status and not _alive(status.pid):
                 last = Status.read(folder, rank) or status
                 if not last.finished:
-                    return _report("crash", f"Rank {rank} died while {last.doing}.", folder, rank)
+                    died = f"Rank {rank} died while {last.doing}."
+                    return _silence(statuses, folder) or _report("crash", died, folder, rank)
         if over:
             rank = next((rank for rank, status in statuses.items() if not status), ranks[0])
             return _report("crash", f"msrun ended before rank {rank} had finished.", folder, rank)
@@ -190,6 +194,18 @@ def _watch(
         elif time.monotonic() - changed > patience:
             return _hang(statuses, folder, patience)
         time.sleep(0.05)
+
+
+def _silence(statuses: dict[int, Status | None], folder: Path) -> Finding | None:
+    log = folder / "scheduler.log"  # only the first host has one
+    found = _SILENT.search(log.read_bytes()) if log.exists() else None
+    if not found:
+        return None
+    rank = int(found[1])
+    status = statuses.get(rank)
+    what = f"hung while {status.doing}" if status else "stopped answering"
+    message = f"Rank {rank} {what}, and MindSpore's scheduler ended the others."
+    return _report("timeout", message, folder, rank)
 
 
 def _hang(statuses: dict[int, Status | None], folder: Path, timeout: float) -> Finding:

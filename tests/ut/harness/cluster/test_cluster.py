@@ -60,13 +60,17 @@ def test_three_cases_share_one_launch_of_four_processes(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("sent", "said"),
-    [(signal.SIGKILL, "Rank 1 died"), (signal.SIGSTOP, "Rank 1 hung")],
-    ids=["killed", "hung"],
+    ("sent", "timeout", "said"),
+    [
+        (signal.SIGKILL, 25, "Rank 1 died"),
+        (signal.SIGSTOP, 25, "Rank 1 hung"),
+        slow(signal.SIGSTOP, 600, "Rank 1 hung while running waits.py, and MindSpore's scheduler"),
+    ],
+    ids=["killed", "hung", "no-heartbeat"],
 )
-def test_a_rank_that_dies_or_hangs_is_named_with_the_end_of_its_log(tmp_path, sent, said):
+def test_a_rank_that_dies_or_hangs_is_named_with_the_end_of_its_log(tmp_path, sent, timeout, said):
     (tmp_path / "waits.py").write_text(WAITS.format(2))
-    process = start(tmp_path, "waits.py", "--timeout", 25)
+    process = start(tmp_path, "waits.py", "--timeout", timeout)
     os.kill(busy_worker(tmp_path, 1), sent)
     (result,) = results_of(process)
     message = result["findings"][0]["message"]
