@@ -52,6 +52,8 @@ def worker_environment(hash_seed: int | None = None) -> dict[str, str]:
     if version("mindspore")[1] >= (2, 10):
         # MindSpore would choose protobuf's slow parser, which the messages of 2.7 still need.
         kept["PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"] = "upb"
+    if version("mindspore")[1] < (2, 8):  # its executor for `jit` does not show its graphs
+        kept["MS_DEV_JIT_PIPELINE"] = "0"
     if "LD_PRELOAD" not in kept and (allocator := fast_allocator()):
         kept |= {"LD_PRELOAD": allocator, "PYTHONMALLOC": "malloc"}  # for Python's objects too
     if hash_seed is None or not kept.get("PYTHONHASHSEED", "").isdecimal():
