@@ -34,6 +34,7 @@ from shardcheck._mindspore.host import (
     operators,
     stand_ins,
     store,
+    summaries,
     training,
 )
 from shardcheck._mindspore.host.link import Link
@@ -100,6 +101,7 @@ class LiveHost(executors.Host):
         memory.install()
         datasets.install()
         store.install(shared)
+        summaries.install()
         self.hooks, self.reading = training.Hooks(self), datasets.Reading()
         return program.run(command)
 
