@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import hashlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,11 +11,15 @@ import mindspore
 import numpy as np
 
 from shardcheck._mindspore import dtensors
+from shardcheck.model.layout import digest
 from shardcheck.model.program import TensorType, Type, numpy_dtype
+from shardcheck.model.requirements import version
 
 _BFLOAT16 = numpy_dtype("bfloat16")
 # A script gets another, which copies as a card does.
 _asnumpy = mindspore.Tensor.asnumpy
+# 2.7 does not on a CPU, but there an assignment does write through a view.
+_SHOWS_MEMORY = version("mindspore")[1] >= (2, 8)
 
 
 def to_numpy(value: Any, *, copy: bool = True) -> Any:
@@ -52,8 +55,7 @@ def initialised(parameter: Any) -> Any:
 
 
 def fingerprint(value: Any) -> bytes:
-    array = value.asnumpy() if isinstance(value, mindspore.Tensor) else np.asarray(value)
-    return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).digest()
+    return digest(np.asarray(to_numpy(value, copy=False)))
 
 
 def type_of(value: Any) -> Type:
@@ -64,14 +66,19 @@ def type_of(value: Any) -> Type:
 
 def is_view(tensor: Any) -> bool:
     tensor = dtensors.local(tensor)
-    return not tensor.is_contiguous() or tensor.untyped_storage().size() > tensor.nbytes
+    if not tensor.is_contiguous():
+        return True
+    return _SHOWS_MEMORY and tensor.untyped_storage().size() > tensor.nbytes
 
 
 def overwrite(tensor: Any, values: Any) -> None:
     """Writes to the tensor's memory. On a CPU, MindSpore's own calls lose a write into a view."""
     tensor = dtensors.local(tensor)
     dtype = to_numpy(tensor, copy=False).dtype  # this also makes a lazy tensor allocate
-    if tensor.size:
+    if tensor.size and not _SHOWS_MEMORY:
+        with mindspore._no_grad():
+            tensor[...] = to_tensor(np.asarray(values, dtype).reshape(tensor.shape))
+    elif tensor.size:
         storage, size = tensor.untyped_storage(), dtype.itemsize
         memory = (ctypes.c_char * storage.size()).from_address(storage.data_ptr())
         strides = [step * size for step in tensor.stride()]

@@ -129,4 +129,4 @@ def _finite_step(run: Run, values: Values) -> Step | None:
 
 def _is_alike(one: Step, other: Step) -> bool:
     pairs = zip(quantities(one), quantities(other), strict=True)
-    return not any(Expected.of(mine).outside(theirs).any() for (_, mine), (_, theirs) in pairs)
+    return not any(Expected.of(mine).differs(theirs) for (_, mine), (_, theirs) in pairs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
@@ -126,15 +126,28 @@ class Expected:
 
     def outside(self, actual: Array) -> Array:
         """Which elements differ. NaN matches only NaN, and an infinity only itself."""
-        if self.values.shape != actual.shape or actual.size < _MANY or not self.bands:
+        if not self._goes_in_runs(actual):
             return self._outside(actual)
         differs = np.zeros(actual.shape, bool)
+        for run, places in self._in_runs(actual):
+            differs[run].flat[places] = True
+        return differs
+
+    def differs(self, actual: Array) -> bool:
+        """Whether any element is `outside`."""
+        if not self._goes_in_runs(actual):
+            return bool(self._outside(actual).any())
+        return any(places.size for _, places in self._in_runs(actual))
+
+    def _goes_in_runs(self, actual: Array) -> bool:
+        return self.values.shape == actual.shape and actual.size >= _MANY and bool(self.bands)
+
+    def _in_runs(self, actual: Array) -> Iterator[tuple[Any, Array]]:
         for run in rows(actual.shape):
             part, theirs = self._mapped(itemgetter(run)), actual[run]
             if (left := part._doubtful(theirs)).size:
                 few = part._mapped(partial(np.take, indices=left))
-                differs[run].flat[left[few._outside(theirs.take(left))]] = True
-        return differs
+                yield run, left[few._outside(theirs.take(left))]
 
     def _doubtful(self, actual: Array) -> Array:
         """The flat places that the least distance allowed anywhere does not cover."""

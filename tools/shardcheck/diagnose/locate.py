@@ -196,7 +196,7 @@ class Locator:
             piece = slice_of(program, value, values.shape, expected.values.shape)
             if piece := piece or nearest_block(values, expected, []):
                 wanted = expected.part(piece)
-                if not wanted.outside(values).any():
+                if not wanted.differs(values):
                     return piece, values
                 unreduced = bool((layout := layout_of(program, value)) and layout.partial)
                 scored.append(

@@ -86,7 +86,7 @@ def _misplaced(match: Match) -> int | None:
     others = [match.expected.part(piece) for piece in {p for p, _ in match.held.values()}]
     for rank in differing(match.held, match.expected):
         values = match.held[rank][1]
-        if any(o.values.shape == values.shape and not o.outside(values).any() for o in others):
+        if any(o.values.shape == values.shape and not o.differs(values) for o in others):
             return rank
     return None
 

@@ -191,13 +191,19 @@ class Execution:
                     answer = self._link.meet(self._sent(steps.send(answer)))
         except StopIteration as finished:
             output = finished.value
-        for tensor, ref, before in self._written:
-            if ref.value is not before:
-                overwrite(tensor, ref.value)
-        return to_tensor(output)
+        # The arrays began as the tensors' own memory, so all is read before any is written.
+        result = to_tensor(output)
+        changes = [
+            (tensor, ref.value if ref.value.flags.owndata else np.array(ref.value))
+            for tensor, ref, before in self._written
+            if ref.value is not before
+        ]
+        for tensor, values in changes:
+            overwrite(tensor, values)
+        return result
 
     def _ref(self, tensor: Any) -> Ref:
-        self._written.append((tensor, ref := Ref(to_numpy(tensor)), ref.value))
+        self._written.append((tensor, ref := Ref(to_numpy(tensor, copy=False).view()), ref.value))
         return ref
 
     def _value(self, given: Any, type_: Type) -> Any:

@@ -10,6 +10,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -182,3 +183,12 @@ def rows(shape: Shape) -> Iterator[Any]:
     step = max(1, _RUN * shape[axis] // size)
     for first in range(0, shape[axis], step):
         yield (*[slice(None)] * axis, slice(first, first + step))
+
+
+def bytes_of(array: Array) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def digest(array: Array) -> bytes:
+    """128 bits that stand for its bytes."""
+    return xxhash.xxh3_128_digest(bytes_of(array))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import pickle
 from collections.abc import Iterator, Mapping
@@ -14,7 +13,7 @@ import numpy as np
 
 from shardcheck.model import resources
 from shardcheck.model.findings import Location
-from shardcheck.model.layout import Array, Shape, Slice
+from shardcheck.model.layout import Array, Shape, Slice, bytes_of, digest
 from shardcheck.model.program import ParameterRole, Program
 
 _SMALL = 1 << 12
@@ -137,12 +136,11 @@ class Recording:
     ranks: tuple[int, ...]
 
     def store(self, array: Array) -> Stored:
-        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-        if data.size < _SMALL:
-            return Stored(array.dtype, array.shape, data.tobytes())
-        path = self.folder / hashlib.sha256(data.data).hexdigest()
+        if array.nbytes < _SMALL:
+            return Stored(array.dtype, array.shape, array.tobytes())
+        path = self.folder / digest(array).hex()
         if not path.exists():
-            self._write(draft := path.with_suffix(f".{os.getpid()}"), data.data)
+            self._write(draft := path.with_suffix(f".{os.getpid()}"), bytes_of(array))
             draft.rename(path)
         return Stored(array.dtype, array.shape, path)
 

@@ -226,7 +226,7 @@ class GraphJudge:
                 failures.append(Refuted(wider, Run("", trial.start), 0, trial))
                 continue
             self.compared += len(trial.right)
-            local = _shares_as_recorded(trial, recorded, wanted)
+            local = _shares_as_recorded(trial, recorded)
             outputs: Sequence[Array] = wanted.outputs
             if isinstance(comparison, MeanOfRanks):
                 outputs = [
@@ -238,13 +238,11 @@ class GraphJudge:
         raise Halt(*self._explain(comparison, call)(failures[0], Setup(options[0])))
 
 
-def _shares_as_recorded(trial: Trial, recorded: Mapping[int, Step], wanted: Step) -> Values:
+def _shares_as_recorded(trial: Trial, recorded: Mapping[int, Step]) -> Values:
     """State of which each rank keeps a share. The ranks go on from their own draws and rounding."""
     shared = {m.key[1]: m for m in trial.right if m.key[0] == "state" and m.shares}
     return {
-        name: match.combined({rank: recorded[rank].state[name] for rank in match.held}).astype(
-            wanted.state[name].dtype
-        )
+        name: match.combined({rank: recorded[rank].state[name] for rank in match.held})
         for name, match in shared.items()
     }
 

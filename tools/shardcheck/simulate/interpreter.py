@@ -92,12 +92,20 @@ class Interpreter(Evaluator):
         held = {variable.id: state[name] for name, variable in program.variables.items()}
         super().__init__(program, {**program.constants, **held}, overlaps)
         self._apply, self._observe = apply, observe
-        self._dead: dict[int, list[int]] = {}
         self._guessing: set[str] = set()
-        for title, graph in program.graphs.items():
+        known = vars(program).setdefault("last_uses", {})  # like its cached indexes
+        if (kind := type(self).__name__) not in known:
+            known[kind] = self._last_uses()
+        self._dead: dict[int, list[int]] = known[kind]
+
+    def _last_uses(self) -> dict[int, list[int]]:
+        """By node, the values that nothing reads after it."""
+        dead: dict[int, list[int]] = {}
+        for title, graph in self.program.graphs.items():
             last = {value: node.id for node in self.order(title) for value in node.inputs}
             for value in last.keys() - {graph.output}:
-                self._dead.setdefault(last[value], []).append(value)
+                dead.setdefault(last[value], []).append(value)
+        return dead
 
     def run(self, inputs: Sequence[Any]) -> Rank:
         return deref((yield from super().run(inputs)))

@@ -10,6 +10,7 @@ import numpy as np
 
 from shardcheck.fabric import exchanges
 from shardcheck.model.findings import Finding, Halt
+from shardcheck.model.layout import Shape
 from shardcheck.model.message import CannotRunError, Message
 from shardcheck.model.program import Monad, Node, Program, TensorType, Type, numpy_dtype
 from shardcheck.model.text import first_line, shape_text
@@ -68,18 +69,15 @@ class Machine:
     def compute(
         self, program: Program, node: Node, kernel: kernels.Kernel | None, arguments: list[Any]
     ) -> Any:
+        is_ours = kernel is kernels.BUILT_IN.get(node.op)  # as a shortcut is
         try:
             if kernel:
                 result = registry.call(kernel, arguments, {**node.attrs, "result_type": node.type})
-            else:
-                result = shortcuts.run(node, arguments)
-            if kernel is kernels.BUILT_IN.get(node.op):  # ours, as a shortcut is
-                result = _demoted(result, node.type)
-            if result is None and not kernel:
-                result = self.native(node, arguments)
+            elif (result := shortcuts.run(node, arguments)) is None:
+                result, is_ours = self.native(node, arguments), False
         except Exception as error:
             raise CannotRunError(node, first_line(str(error)) or type(error).__name__) from error
-        result = _narrow(result, node.type)
+        result = _narrow(result, node.type, is_ours)
         if problem := misfit(result, node.type):
             if kernel:
                 raise CannotRunError(node, f"its NumPy kernel gives {problem}")
@@ -115,26 +113,19 @@ def _widen(value: Any) -> Any:
     return _sealed(value.astype(np.float32) if value.dtype in HALVES else value.view())
 
 
-def _demoted(value: Any, type_: Type) -> Any:
-    """NumPy 1 makes float64 of a float32 array and a whole number above 65,535, such as a count."""
-    if isinstance(type_, tuple) and isinstance(value, tuple) and len(value) == len(type_):
-        return tuple(map(_demoted, value, type_))
-    is_less = isinstance(type_, TensorType) and numpy_dtype(type_.dtype) in (np.float32, *HALVES)
-    return np.float32(value) if is_less and getattr(value, "dtype", "") == "float64" else value
-
-
-def _narrow(value: Any, type_: Type) -> Any:
+def _narrow(value: Any, type_: Type, is_ours: bool) -> Any:
+    """In our kernels, NumPy 1 makes float64 of a float32 array and a count above 65,535."""
     if isinstance(type_, tuple) and isinstance(value, (tuple, list)) and len(value) == len(type_):
-        return tuple(_narrow(item, of) for item, of in zip(value, type_, strict=True))
+        return tuple(_narrow(item, of, is_ours) for item, of in zip(value, type_, strict=True))
     if not isinstance(type_, TensorType) or not isinstance(value, (np.ndarray, np.generic)):
         return value
     dtype, array = numpy_dtype(type_.dtype), np.asarray(value)
-    computed_wide = dtype in HALVES and array.dtype == np.float32
-    return (
-        array.astype(dtype)
-        if computed_wide or (array.dtype in HALVES and dtype == np.float32)
-        else array
-    )
+    if array.dtype == dtype or dtype not in (np.float32, *HALVES):
+        return array
+    if is_ours and array.dtype == np.float64:
+        array = array.astype(np.float32)
+    converts = array.dtype == np.float32 or (array.dtype in HALVES and dtype == np.float32)
+    return array.astype(dtype, copy=False) if converts else array
 
 
 def misfit(value: Any, type_: Type) -> str | None:
@@ -145,16 +136,20 @@ def misfit(value: Any, type_: Type) -> str | None:
         return next(filter(None, map(misfit, value, type_)), None)
     if type_ is None:
         return None
-    inferred = f"where the compiler inferred {type_.dtype} {shape_text(type_.shape)}"
     if not isinstance(value, np.ndarray):
-        return f"a {type(value).__name__} {inferred}"
-    any_rank = type_.shape == (-2,)
-    fits = len(value.shape) == len(type_.shape) and all(
-        size in (-1, actual) for size, actual in zip(type_.shape, value.shape, strict=True)
-    )
-    if (fits or any_rank) and value.dtype == numpy_dtype(type_.dtype):
+        found = f"a {type(value).__name__}"
+    elif value.dtype == numpy_dtype(type_.dtype) and _fits(value.shape, type_.shape):
         return None
-    return f"{value.dtype.name} {shape_text(value.shape)} {inferred}"
+    else:
+        found = f"{value.dtype.name} {shape_text(value.shape)}"
+    return f"{found} where the compiler inferred {type_.dtype} {shape_text(type_.shape)}"
+
+
+def _fits(shape: Shape, inferred: Shape) -> bool:
+    if inferred in (shape, (-2,)):
+        return True
+    pairs = zip(inferred, shape, strict=False)
+    return len(shape) == len(inferred) and all(size in (-1, actual) for size, actual in pairs)
 
 
 def wrong_type(program: Program, node: Node, problem: str) -> Halt:

@@ -111,6 +111,19 @@ def _reduce_sum(x: Array, axes: Shape, keep: bool, skip_mode: bool) -> Array | N
     return np.asarray(total, x.dtype)
 
 
+def _reduce_mean(x: Array, axes: Shape, keep: bool) -> Array | None:
+    total = _reduce_sum(x, axes, keep, False)
+    return (
+        None
+        if total is None or not x.size
+        else np.asarray(total / np.float32(x.size // total.size))
+    )
+
+
+def _tile(x: Array, repeats: Shape) -> Array | None:
+    return np.tile(x, repeats) if len(repeats) == x.ndim and min(repeats, default=0) > 0 else None
+
+
 def _is_plain(attrs: Any, weight: Shape, wide: Shape, narrow: Shape | None = None) -> bool:
     """MindSpore's kernel works out the padding from the mode, and checks the shapes."""
     f, mode = layers.filter_of(attrs, weight), attrs["pad_mode"].lower()
@@ -237,6 +250,7 @@ MOVING: dict[str, Callable[..., Any]] = {
     "Split": lambda x, axis, count: tuple(np.split(x, int(count), axis)),
     "StridedSlice": _strided_slice,
     "StridedSliceGrad": _strided_slice_grad,
+    "Tile": _tile,
     "Transpose": lambda x, order: np.array(x.transpose(order), order="C"),
 }
 # For float32 alone, since NumPy promotes types in its own way.
@@ -264,6 +278,7 @@ COMPUTING: dict[str, Callable[..., Any]] = {
     "Muls": lambda x, factor: x * np.float32(factor),
     "Neg": _on_arrays(lambda x: -x),
     "ReLU": _on_arrays(lambda x: np.maximum(x, np.float32(0))),
+    "ReduceMean": _reduce_mean,
     "ReduceSum": _reduce_sum,
     "ReluGrad": _relu_grad,
     "Sqrt": _on_arrays(lambda x: np.sqrt(x)),

@@ -6,7 +6,6 @@ So the caller never reads them, and equal ones, such as those of replicas, exist
 from __future__ import annotations
 
 import copyreg
-import hashlib
 import io
 import mmap
 import os
@@ -20,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from shardcheck.model import resources
-from shardcheck.model.layout import Array, Shape
+from shardcheck.model.layout import Array, Shape, bytes_of, digest
 
 # Each mapping holds a file descriptor, so there must not be thousands.
 _LARGE = 4 << 20
@@ -32,10 +31,9 @@ def answer(value: object, folder: Path) -> bytes:
     """In a worker, whose `folder` lies in the server's, and lasts until this is loaded."""
 
     def written(array: Array) -> Any:
-        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-        path = folder / hashlib.sha256(data.data).hexdigest()
+        path = folder / digest(array).hex()
         try:
-            data.tofile(path)
+            path.write_bytes(bytes_of(array))
         except OSError:
             raise resources.disk_full() from None
         return _adopted, (path, array.dtype, array.shape)

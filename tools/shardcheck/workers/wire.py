@@ -17,24 +17,25 @@ class ClosedError(EOFError):
 
 
 def send(channel: socket.socket, payload: bytes) -> None:
-    channel.sendall(LENGTH.pack(len(payload)) + payload)
+    channel.sendall(LENGTH.pack(len(payload)))
+    channel.sendall(payload)
 
 
-def receive(channel: socket.socket) -> bytes:
+def receive(channel: socket.socket) -> bytearray:
     return _read(channel, LENGTH.unpack(_read(channel, LENGTH.size))[0])
 
 
-def _read(channel: socket.socket, size: int) -> bytes:
-    data = bytearray()
-    while len(data) < size:
+def _read(channel: socket.socket, size: int) -> bytearray:
+    data, done = bytearray(size), 0
+    while done < size:
         try:
-            chunk = channel.recv(min(size - len(data), 1 << 20))
+            count = channel.recv_into(memoryview(data)[done:])
         except ConnectionResetError:
-            chunk = b""
-        if not chunk:
-            raise ClosedError(bytes(data))
-        data += chunk
-    return bytes(data)
+            count = 0
+        if not count:
+            raise ClosedError(bytes(data[:done]))
+        done += count
+    return data
 
 
 class Channel:

@@ -45,6 +45,7 @@ PLAIN = [
     *((op, X, other) for op in ("Add", "Sub", "Mul", "RealDiv") for other in (Y, Y[0], RATE)),
     *(("MatMul", X.T if a else X, Y if b else Y.T, a, b) for a in BOTH for b in BOTH),
     *(("ReduceSum", CUBE, axes, keep, False) for axes in ((), (-1,), (0, 2)) for keep in BOTH),
+    *(("ReduceMean", CUBE, axes, keep) for axes in ((), (-1,), (0, 2)) for keep in BOTH),
     *(("BiasAdd", x, CHANNELS[0], 0) for x in (IMAGE, X.T)),
     *(("BiasAddGrad", x, 0) for x in (IMAGE, X.T)),
     *(("PowTensorScalar", X, power) for power in (1, 2.0)),
@@ -69,6 +70,7 @@ PLAIN = [
     ("Split", COUNTS, 1, 3),
     ("StridedSlice", X, (1, 2), (3, 6), (1, 1), *NO_MASKS),
     ("StridedSliceGrad", X[:2, :4], (4, 6), (1, 2), (3, 6), (1, 1)),
+    ("Tile", COUNTS, (2, 3)),
     ("Transpose", CUBE, (2, 0, 1)),
 ]  # fmt: skip
 
@@ -132,6 +134,8 @@ def test_each_shortcut_equals_mindspores_kernel():
         ("MatMul", CUBE, X, False, False),
         ("MatMul", X, Y, False, False),
         ("ReduceSum", X, (), False, True),
+        ("ReduceMean", X[:0], (0,), False),
+        ("Tile", X, (2,)),
         ("Reshape", X, (-2, 6)),
         ("Split", X, 1, 4),
         ("StridedSlice", X, (0, 0), (4, 7), (1, 1), *NO_MASKS),

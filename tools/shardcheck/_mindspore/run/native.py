@@ -75,8 +75,8 @@ def run(node: Node, arguments: list[Any]) -> Any:
     for key, value in node.attrs.items():
         if value is not None and not _NOT_FOR_KERNELS.match(key):
             primitive.add_prim_attr(key, to_tensor(value))
-    # Some kernels use an operand as scratch space. The products, which get the weights, do not.
-    copy = not node.op.startswith("MatMul")
+    # Some kernels use an operand as scratch space. These, which get the weights, do not.
+    copy = not node.op.startswith("MatMul") and node.op != "Gather"
     tensors = [to_tensor(argument, copy=copy) for argument in _in_float32(node.op, arguments)]
     try:
         result = to_numpy(_run_op(primitive, node.op, tensors))

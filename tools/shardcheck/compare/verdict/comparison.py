@@ -172,12 +172,12 @@ class Comparison:
                 continue  # it is not tied
             elif self.own_state and self.single.variables[name].role == "optimizer":
                 continue  # the ranks keep it in a form of their own
-            elif kind == "state" and expected.outside(start.single[name]).any():
+            elif kind == "state" and expected.differs(start.single[name]):
                 match = Match(key, expected, {}, "changes on one device, but no rank has it")
             else:
                 continue
-            moves = kind != "state" or expected.outside(start.single[name]).any()
-            if match.held and moves and has_gaps(match) and not match.wrong_ranks:
+            has_gap = match.held and has_gaps(match) and not match.wrong_ranks
+            if has_gap and (kind != "state" or expected.differs(start.single[name])):
                 match = replace(match, problem="has parts that no rank holds")
             yield match
 

@@ -86,7 +86,7 @@ def differing(held: Held, expected: Expected) -> tuple[int, ...]:
     verdicts: dict[tuple[Piece, int], bool] = {}  # replicas often share one array
     for piece, values in held.values():
         if (piece, id(values)) not in verdicts:
-            verdicts[piece, id(values)] = bool(expected.part(piece).outside(values).any())
+            verdicts[piece, id(values)] = expected.part(piece).differs(values)
     return tuple(rank for rank, (piece, values) in held.items() if verdicts[piece, id(values)])
 
 
@@ -101,9 +101,10 @@ def combines(held: Held, expected: Expected, ways: Sequence[str], *, once: bool 
         combine = np.linalg.norm if way == "norm" else getattr(np, way)
         with np.errstate(all="ignore"):
             totals = [np.asarray(combine(some, axis=0)) for some in (parts, distinct)[: 1 + once]]
-        return not all(expected.part(piece).outside(total).any() for total in totals)
+        return not all(expected.part(piece).differs(total) for total in totals)
 
-    return any(all(fits(way, *item) for item in _by_piece(held).items()) for way in ways)
+    terms = _by_piece(held)
+    return any(all(fits(way, *item) for item in terms.items()) for way in ways)
 
 
 def _by_piece(held: Held) -> dict[Piece, list[Array]]:
@@ -118,7 +119,7 @@ def drifting(held: Held, expected: Expected) -> tuple[int, int] | None:
     for (one, (piece, mine)), (other, (same, theirs)) in combinations(held.items(), 2):
         if piece == same and mine is not theirs:
             near = replace(expected.part(piece), values=mine)
-            if replace(near, noise=near.allowed if near.relative else None).outside(theirs).any():
+            if replace(near, noise=near.allowed if near.relative else None).differs(theirs):
                 return one, other
     return None
 

@@ -81,7 +81,7 @@ def nearest_block(values: Array, expected: Expected, taken: Sequence[Piece]) -> 
 
     def distance(piece: Slice) -> tuple[float, int]:
         wanted = expected.part(piece)
-        wrong = wanted.outside(values).any()
+        wrong = wanted.differs(values)
         return float(gap(values, wanted.values).sum()) if wrong else -1.0, taken.count(piece)
 
     options = list(blocks(expected.values.shape, values.shape))
