@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 
 import mindspore as ms
 import numpy as np
@@ -98,7 +99,13 @@ def between_steps(number, loss):
         comm_func.barrier()
         if rank == 0 or "rank-0-loads" not in WORDS:
             ms.load_param_into_net(net, ms.load_checkpoint("early.ckpt"))
+    if "summary" in WORDS:
+        with ms.SummaryRecord(folder := f"summary{rank}-{number}") as record:
+            record.add_value("scalar", "the loss", loss)
+            record.record(number + 1)
+        assert any(b"the loss" in path.read_bytes() for path in Path(folder).iterdir())
     if "dies" in WORDS and rank == 1:
+        print("terminate called\n  what():  no such range\n" + "a frame\n" * 9, file=sys.stderr)
         os.abort()
     while "spins" in WORDS and rank == 1:
         pass

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
+import cloudpickle
 import numpy as np
 
 from shardcheck._mindspore.build.blame import current_line
@@ -32,6 +33,7 @@ from shardcheck.reference import batches, eager, settings, ties
 from shardcheck.reference.batches import Joined
 from shardcheck.reference.graphs import GraphJudge
 from shardcheck.reference.samples import Samples
+from shardcheck.simulate import kernels
 
 
 class Tracker(Alone):
@@ -79,6 +81,8 @@ class Tracker(Alone):
             self._result.findings.append(
                 Finding("not-compared", f"{why} From there on, only the replicas were compared.")
             )
+        elif failure and any(map(self._matters, self._sides)):
+            self._stuck(no_reference.cannot_run_alone(failure.message, failure.location))
         self._samples.ended = not failure
         self.halt()
 
@@ -106,7 +110,10 @@ class Tracker(Alone):
         result.exact = bool(self._judge.exact) and all(self._judge.exact) and not result.black_box
         result.pieces, result.same_batch = self._ties.named, bool(self._same_batch)
         result.state = self._ties.state if self._options.keep_state else {}
-        result.first = self._judge.first if self._how.keeps_first else None
+        if self._how.keeps_first and (first := self._judge.first):
+            packed = cloudpickle.dumps(kernels.REGISTERED)
+            single, *ranks = (replace(p, kernels=packed) for p in (first.single, *first.programs))
+            result.first = replace(first, programs=ranks, single=single)
         self.channel.finish(result)
 
     def compile(

@@ -21,6 +21,7 @@ from shardcheck.model.message import CannotRunError, Message
 from shardcheck.model.script import Awaits, Busy, Ended, Posted, Resumes, Started, Stepped
 from shardcheck.model.text import first_line, plural, ranks_text
 from shardcheck.workers import Batch, Worker
+from shardcheck.workers.servers import uncaught
 
 MOST_STEPS, _FEWEST_STEPS = 20, 2
 # The work of all ranks together, in about nanoseconds, after which a job has run far enough.
@@ -127,7 +128,9 @@ class _Hub:
             if halt.findings[0].code != "crash" or not (stack := _stack(worker.log())):
                 raise
             headline = first_line(halt.findings[0].message)
-            raise Halt(Finding("crash", f"{headline} It was here:{stack}")) from None
+            raise Halt(
+                Finding("crash", f"{headline}{uncaught(worker.log())}\nIt was here:{stack}")
+            ) from None
 
     def _failed(self) -> bool:
         return any(end.findings or end.refusal for end in self.result.ended.values())

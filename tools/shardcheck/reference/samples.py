@@ -108,8 +108,8 @@ class Samples:
             return None
         ids = ", ".join(str(shard) for shard, _ in shards.values())
         return (
-            f"The dataset has {count} shards, and the ranks read the shards {ids}. No rank reads "
-            f"{spans(missing)}."
+            f"The dataset has {count} shards. The ranks that feed the net read {ids}, and none of "
+            f"them reads {spans(missing)}."
         )
 
     def _same_batches(self, _: int) -> str | None:

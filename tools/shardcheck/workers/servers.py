@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
+import re
 import signal
 import socket
 import subprocess
@@ -147,6 +148,14 @@ def read_log(path: Path) -> str:
         return ""
 
 
+def uncaught(log: str) -> str:
+    """What C++ says of an exception that ends its process. A long call stack follows that."""
+    return "".join(
+        f"\n| {said}" for said in re.findall(r"^ +what\(\): +(.{1,300})", log, re.M)[-1:]
+    )
+
+
 def tail(folder: Path) -> str:
-    lines = [line[:200] for line in read_log(folder / "stderr").splitlines() if line.strip()]
-    return "".join(f"\n| {line}" for line in lines[-4:])
+    log = read_log(folder / "stderr")
+    lines = [line[:200] for line in log.splitlines() if line.strip()]
+    return uncaught(log) or "".join(f"\n| {line}" for line in lines[-4:])

@@ -7,7 +7,7 @@ from shardcheck import Case, assert_equivalent, check
 from tests.nets import hiding
 from tests.nets.basic import Mlp
 from tests.nets.by_hand import by_hand
-from tests.nets.common import Apply, normal, uniform
+from tests.nets.common import Apply, normal, uniform, weight
 from tests.nets.hiding import COLUMNS, descent, trained
 from tests.ut.helpers import mismatch, remarks, source_at
 
@@ -55,6 +55,24 @@ def test_a_clip_that_is_idle_hides_no_norm_of_a_slice():
 
 def test_replicas_that_part_only_after_an_overflow_fail():
     assert "one element being infinite" in mismatch(by_hand("own overflow flag")).message
+
+
+def test_an_overflow_check_fires_though_no_id_picks_the_first_row_of_a_table():
+    class Lookup(nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self.table = weight("table", 5000, 2)
+
+        def construct(self, ids):
+            return ops.square(ops.gather(self.table, ids, 0)).mean()
+
+    def build():
+        net, scale = Lookup(), nn.DynamicLossScaleUpdateCell(1024.0, 2, 2**31 - 1)
+        step = nn.TrainOneStepWithLossScaleCell(net, nn.SGD(net.trainable_params()), scale)
+        return step.set_train(), [Tensor(np.int32([1, 2, 3, 4]))]
+
+    case = Case(build, 2, context=DATA_PARALLEL | {"gradients_mean": True})
+    assert assert_equivalent(case).compared
 
 
 def test_a_warm_up_from_zero_hides_no_wrong_update():

@@ -77,6 +77,12 @@ def test_a_rank_that_dies_or_spins_ends_the_job_with_its_stack(words, code, time
     message = job(words, timeout=timeout).finding(code).message
     assert "Rank 1" in message
     assert "in between_steps" in message
+    assert ("no such range" in message) == (code == "crash")
+
+
+def test_a_summary_is_written_by_a_process_that_rests():
+    result = job("summary")
+    assert (result.verdict, result.reach.finished) == ("pass", True), result
 
 
 def test_ctrl_c_leaves_no_process(tmp_path):

@@ -83,3 +83,29 @@ def test_dtensors_are_joined_by_their_layout_and_an_update_by_hand_is_a_step():
     )
     assert (right.verdict, right.reach.steps) == ("pass", 2), right
     assert "on rank 1" in wrong.finding("value-mismatch").message
+
+
+EVALUATES = """
+import mindspore as ms, numpy as np
+from mindspore.communication import get_group_size, init
+
+ms.set_context(mode=ms.GRAPH_MODE)
+ms.set_auto_parallel_context(parallel_mode="semi_auto_parallel", full_batch=True)
+init()
+assert get_group_size() == 2, "made for two"
+{also}
+ms.nn.Dense(4, 4, "ones", "zeros")(ms.Tensor(np.eye(4, dtype=np.float32)))
+"""
+
+
+@pytest.mark.parametrize(
+    ("also", "verdict"),
+    [
+        ("", "pass"),
+        ("assert 'semi' in ms.get_auto_parallel_context('parallel_mode')", "unverified"),
+    ],
+)
+def test_a_script_that_only_evaluates_need_not_run_alone(tmp_path, also, verdict):
+    (tmp_path / "evaluate.py").write_text(EVALUATES.format(also=also))
+    result = check(load_script(tmp_path / "evaluate.py", 2))
+    assert (result.verdict, "made for two" in str(result)) == (verdict, True), result

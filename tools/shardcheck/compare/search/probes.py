@@ -112,10 +112,19 @@ class Probes:
         """A learning rate that the host sets from step to step may be zero at first."""
         return {name: np.full_like(self._given[name], 0.01) for name in self._rates}
 
+    @property
+    def _tensors(self) -> list[str]:
+        """A weight of one element may be a loss scale, which an overflow must be seen to change."""
+        return [name for name in self.weights if self._given[name].size > 1] or self.weights
+
+    def infinite(self, style: Style) -> Values:
+        endless = {name: np.full_like(self._given[name], np.inf) for name in self._tensors}
+        return self.generic(style, 3) | endless
+
     def lopsided(self, style: Style, first: float, rest: float) -> Values:
         """The first element of each input, which few ranks are fed, has a factor of its own."""
         values = self.generic(style, 3)
-        chosen = self.data or self.weights
+        chosen = self.data or self._tensors
         for name in chosen if np.isfinite(first) or self.inputs else chosen[:1]:
             factors = np.full(values[name].shape, float(rest))
             factors.flat[0] = first

@@ -232,6 +232,9 @@ class Probing:
             values = self.probes.lopsided(self.style, np.inf, 1)
             run = self.run("one element being infinite", values, overflows=True)
             (self._runs.follow if suspects else self._runs.follow_if_new)(run)
+        if self.unfired() and not self.probes.data:  # no id may have picked that element
+            values = self.probes.infinite(self.style)
+            self._runs.follow_if_new(self.run("the weights being infinite", values, overflows=True))
         if any(node.op == "IsNan" for node in self._evidence.undecided()):
             values = self.probes.lopsided(self.style, np.nan, 1)
             self._runs.follow_if_new(self.run("one element being NaN", values, overflows=True))
