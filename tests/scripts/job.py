@@ -1,5 +1,6 @@
 """A data-parallel job whose words switch on one habit or one fault each."""
 
+import collections
 import os
 import sys
 from pathlib import Path
@@ -114,6 +115,14 @@ def between_steps(number, loss):
 run = step if "eager" in WORDS else ms.jit(step)
 if "train-cell" in WORDS:  # it runs the forward pass first, and the gradient function reuses that
     run = nn.TrainOneStepCell(net, optimizer)
+if "named-batch" in WORDS:
+    Batch = collections.namedtuple("Batch", "x y")
+    by_name = ms.value_and_grad(lambda batch: net(batch.x, batch.y), None, optimizer.parameters)
+
+    def gradients_of(x, y):
+        return by_name(Batch(x, y))
+
+
 for number, (x, y) in enumerate(batches()):
     between_steps(number, run(x, y))
 assert "asserts" not in WORDS or world == 1, "the loss is not the golden one"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import mindspore
@@ -99,3 +99,13 @@ def copy_views(among: Iterable[Any]) -> None:
             with contextlib.suppress(RuntimeError):
                 if is_view(item):
                     item.assign_value(to_tensor(to_numpy(item)))
+
+
+def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    """With each tensor in it changed."""
+    if isinstance(value, dict):
+        return {key: mapped(item, change) for key, item in value.items()}
+    if isinstance(value, (tuple, list)):
+        make = getattr(value, "_make", type(value))  # a namedtuple has it
+        return make(mapped(item, change) for item in value)
+    return change(value) if isinstance(value, mindspore.Tensor) else value

@@ -11,10 +11,10 @@ import math
 from shardcheck.analysis.graph import sources
 from shardcheck.model.layout import Shape
 from shardcheck.model.program import Node, Program, TensorType, data_inputs
+from shardcheck.model.traits import PASSING, READING
 
 # For each node, the weights whose gradients it reads, and at which input.
 Taps = dict[int, list[tuple[str, int]]]
-_COPYING = ("Load", "Depend", "TensorMove")
 
 
 def find_taps(program: Program) -> Taps:
@@ -58,6 +58,6 @@ def _entry(program: Program, update: Node, shape: Shape) -> tuple[Node, int] | N
 
 def _is_own_state(program: Program, value: int) -> bool:
     """Whether a value is only a weight or a moment, and not an accumulated gradient."""
-    *_, origin = sources(program, [value], lambda node: node.op in _COPYING)
+    *_, origin = sources(program, [value], lambda node: node.op in READING | PASSING)
     name = program.parameter_of(origin)
     return name is not None and not name.startswith("accu_grads.")

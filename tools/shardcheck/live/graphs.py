@@ -17,7 +17,14 @@ from shardcheck._mindspore.build import feeding
 from shardcheck._mindspore.build.wrappers import FunctionStep, Packing
 from shardcheck._mindspore.host.link import Link
 from shardcheck._mindspore.read.reader import CompiledGraph
-from shardcheck._mindspore.tensors import initialised, overwrite, to_numpy, to_tensor, type_of
+from shardcheck._mindspore.tensors import (
+    initialised,
+    mapped,
+    overwrite,
+    to_numpy,
+    to_tensor,
+    type_of,
+)
 from shardcheck.compare.state import updates
 from shardcheck.model.findings import Location
 from shardcheck.model.layout import Array, Slice
@@ -128,13 +135,9 @@ def batch_in(arguments: Any) -> list[Any]:
 
 def refilled(template: Any, arrays: Iterator[Array]) -> Any:
     """`template` with others for the tensors of its batch."""
-    if isinstance(template, dict):
-        return {key: refilled(item, arrays) for key, item in template.items()}
-    if isinstance(template, (tuple, list)):
-        return (list if isinstance(template, list) else tuple)(
-            refilled(x, arrays) for x in template
-        )
-    return to_tensor(np.asarray(next(arrays))) if batch_in(template) else template
+    return mapped(
+        template, lambda x: x if isinstance(x, Parameter) else to_tensor(np.asarray(next(arrays)))
+    )
 
 
 def as_inputs(program: Program, arrays: Sequence[Array]) -> tuple[Any, ...]:

@@ -14,10 +14,16 @@ from mindspore import Tensor
 
 from shardcheck._mindspore import dtensors
 from shardcheck._mindspore.build.blame import current_line
-from shardcheck._mindspore.host import stand_ins
 from shardcheck._mindspore.host.link import message
 from shardcheck._mindspore.read import parameters
-from shardcheck._mindspore.tensors import fingerprint, initialised, overwrite, to_numpy, to_tensor
+from shardcheck._mindspore.tensors import (
+    fingerprint,
+    initialised,
+    mapped,
+    overwrite,
+    to_numpy,
+    to_tensor,
+)
 from shardcheck.live import graphs, state
 from shardcheck.live.graphs import LiveGraph
 from shardcheck.live.rank import Rank
@@ -143,7 +149,7 @@ class Recorder(Rank):
             redrawn = len(self._redrawn)
             self._enter(used.parameters, differentiates=True, black_box=True)
             if len(self._redrawn) > redrawn:
-                arguments, named = stand_ins.mapped((arguments, named), _anew)
+                arguments, named = mapped((arguments, named), _anew)
             tensors = graphs.batch_in([arguments, named])
             described = _described(used, self.rank) | {
                 f"input {n}": Described("buffer", dtensors.slice_of(x, self.rank))

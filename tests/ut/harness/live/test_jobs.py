@@ -80,6 +80,11 @@ def test_a_rank_that_dies_or_spins_ends_the_job_with_its_stack(words, code, time
     assert ("no such range" in message) == (code == "crash")
 
 
+def test_an_eager_batch_may_be_a_namedtuple():
+    assert job("eager named-batch").verdict == "pass"
+    assert job("eager named-batch doubled").finding("value-mismatch").parameter == "first.weight"
+
+
 def test_a_summary_is_written_by_a_process_that_rests():
     result = job("summary")
     assert (result.verdict, result.reach.finished) == ("pass", True), result

@@ -25,7 +25,7 @@ from mindspore.ops.auto_generate import gen_ops_prim, pyboost_inner_prim
 from shardcheck._mindspore import dtensors
 from shardcheck._mindspore.host import stand_ins
 from shardcheck._mindspore.run import native
-from shardcheck._mindspore.tensors import is_view, overwrite, to_numpy, to_tensor
+from shardcheck._mindspore.tensors import is_view, mapped, overwrite, to_numpy, to_tensor
 from shardcheck.model.records import leaves
 
 # Is shown each call by its operator's name, and makes it through the function that it is given.
@@ -38,7 +38,7 @@ _accepted: set[tuple[Any, ...]] = set()
 _shown: list[str] = []
 # Whether a CPU has all the kernels of such a call. One that has not adds itself to `_missed`.
 _whole: dict[tuple[Any, ...], bool] = {}
-_missed: list[str] = []
+_missed: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Call:
     run: Native
     primitive: Any = None
 
-    @property
+    @functools.cached_property
     def dtypes(self) -> list[Any]:
         return [x.dtype for x in leaves(self.arguments) if isinstance(x, Tensor)]
 
@@ -209,7 +209,7 @@ def _on_trial(call: Call) -> tuple[Any] | None:
             if not native.lacks_kernel(error):
                 raise
             _lacking.add((call.op, *call.dtypes))
-    _missed.append(call.op)
+    _missed.add(call.op)
     return None
 
 
@@ -220,7 +220,7 @@ def _if_whole(call: Call) -> tuple[Any] | None:
     if kind not in _whole:
         _missed.clear()
         with mindspore._no_grad():
-            call.run(stand_ins.mapped(call.arguments, lambda x: to_tensor(to_numpy(x))))
+            call.run(mapped(call.arguments, lambda x: to_tensor(to_numpy(x))))
         _whole[kind] = not (call.dtypes and (_missed or call.is_coarse))
     return (call.run(call.arguments),) if _whole[kind] else None
 

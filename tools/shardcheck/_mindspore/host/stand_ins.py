@@ -26,7 +26,7 @@ from shardcheck._mindspore import dtensors
 from shardcheck._mindspore.build.wrappers import Applied, Operator, OperatorGradient
 from shardcheck._mindspore.host import executors
 from shardcheck._mindspore.run import native
-from shardcheck._mindspore.tensors import overwrite, to_numpy, to_tensor
+from shardcheck._mindspore.tensors import mapped, overwrite, to_numpy, to_tensor
 from shardcheck.model.program import Node
 from shardcheck.model.records import leaves
 from shardcheck.model.traits import named
@@ -98,15 +98,6 @@ def as_cast(arguments: Sequence[Any], written: Sequence[int]) -> Iterator[list[A
         yield [x if n in written or not dtype else _cast(x, dtype) for n, x in enumerate(arguments)]
     finally:
         _pynative_executor.set_mixed_precision_type(MixedPrecisionType.NOTSET, False)
-
-
-def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
-    """With each tensor in it changed."""
-    if isinstance(value, dict):
-        return {key: mapped(item, change) for key, item in value.items()}
-    if isinstance(value, (tuple, list)):
-        return type(value)(mapped(item, change) for item in value)
-    return change(value) if isinstance(value, Tensor) else value
 
 
 def _cast(value: Any, dtype: Any, only: Any = (*_HALVES, mindspore.float32)) -> Any:
