@@ -13,7 +13,9 @@ from tests.ut.harness.jobs import Call
 
 
 def groups_of(names, way, size):
-    """A Cell that a CPU cannot run would deprive its group of MindSpore's own reference."""
+    """A Cell that a CPU cannot run would deprive its group of MindSpore's own reference. One that
+    is meant to fail goes alone."""
+    size = size if record.WAYS[way].reduced else 1
     shared = [
         name
         for name in names
@@ -46,7 +48,7 @@ def _complaints(result):
 def sweep(names, way, size):
     """Returns whether each verdict is the right one, or has a known reason."""
     explained = True
-    for group in groups_of(names, way, 1 if way == "unreduced" else size):
+    for group in groups_of(names, way, size):
         for name, result in results(group, way):
             record.save(name, way, result.verdict)
             if result.verdict != known.verdict(name, way):

@@ -10,11 +10,12 @@ from mindspore.communication import get_rank
 
 from shardcheck import Case, assert_equivalent, check
 from tests.nets.common import normal, train, weight
-from tests.stock import known, nets, page, record
+from tests.stock import known, nets, page, record, sweep
 from tests.stock.table import SWEPT
-from tests.ut.helpers import mismatch, refusal, slow
+from tests.ut.helpers import mismatch, refusal
 
 DATA_PARALLEL = nets.CONTEXTS["data_parallel"]
+IN_A_TEST, IN_A_NET = 24, 12
 EVERY_COMMIT = {
     ("nn.LSTM", "data_parallel"),
     ("nn.CrossEntropyLoss", "data_parallel"),
@@ -32,19 +33,24 @@ EVERY_COMMIT = {
 }
 
 
-@pytest.mark.parametrize(
-    ("name", "way"),
-    [
-        (pytest.param if (name, way) in EVERY_COMMIT else slow)(name, way)
-        for way in record.WAYS
-        for name in SWEPT
-    ],
-)
-def test_a_stock_cell_gets_its_right_verdict(name, way):
-    result = check(record.WAYS[way].case([name]))
-    assert result.verdict == known.verdict(name, way), result
+def assert_right(name, way, result):
+    assert result.verdict == known.verdict(name, way), (name, str(result))
     if way == "unreduced" and not known.reason(name, way):
         assert result.finding("value-mismatch")
+
+
+@pytest.mark.parametrize(("name", "way"), sorted(EVERY_COMMIT))
+def test_a_stock_cell_gets_its_right_verdict(name, way):
+    assert_right(name, way, check(record.WAYS[way].case([name])))
+
+
+@pytest.mark.nightly
+@pytest.mark.parametrize("first", range(0, len(SWEPT), IN_A_TEST))
+@pytest.mark.parametrize("way", record.WAYS)
+def test_all_stock_cells_get_their_right_verdicts(way, first):
+    for group in sweep.groups_of(SWEPT[first : first + IN_A_TEST], way, IN_A_NET):
+        for name, result in sweep.results(group, way):
+            assert_right(name, way, result)
 
 
 def test_every_recorded_verdict_is_right_or_has_a_reason():
