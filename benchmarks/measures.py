@@ -101,11 +101,11 @@ def batch():
     if importlib.util.find_spec("jax"):
         timers.append(lambda: float(python("-m", "benchmarks.with_jax")[1]))
     ours, unprobed, libc, bare, *jax = in_turns(3, *timers)
-    yield "a verified case in a batch of 20, over a bare compile", ours, bare, "s", 0.4
+    yield "a verified case in a batch of 20, over a bare compile", ours, bare, "s", 0.35
     yield "the same without mimalloc", libc, bare, "s", 0.4
     yield "a verified case, over one without probes", ours, unprobed, "s", 1.25
     if jax:
-        yield "a verified case, over JAX's time per new sharding", ours, jax[0], "s", 4
+        yield "a verified case, over JAX's time per new sharding", ours, jax[0], "s", 3.5
 
 
 def cold():
@@ -212,7 +212,7 @@ def memory():
         own = resident()
         return with_peak(lambda: timed(heavy(mebibytes), steps=steps))[1] - own
 
-    yield "peak memory, over a weight's size", peak(128, 1), 128, "MiB", 16
+    yield "peak memory, over a weight's size", peak(128, 1), 128, "MiB", 12
     yield "peak memory in 40 steps with 8 MiB, over that in 2", peak(8, 40), peak(8, 2), "MiB", 1.1
 
 

@@ -4,6 +4,7 @@ cancel between the two sides of a comparison."""
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -103,7 +104,12 @@ def _differing(comparison: Comparison, values: Values, theirs: Step) -> dict[Key
 def _trial(comparison: Comparison, values: Values, theirs: Step) -> Trial:
     pieces = {name: {0: Slice.whole(values[name].shape)} for name in theirs.state}
     start = Start(values, {0: values}, pieces)
-    return comparison.trial(start, comparison.alone(values), {0: theirs})
+    wanted = comparison.alone(values)
+    if (
+        not comparison.halves
+    ):  # MindSpore's run shows no gradients, and only halves' noise uses them
+        wanted = replace(wanted, gradients={})
+    return comparison.trial(start, wanted, {0: theirs})
 
 
 def _is_far(match: Match, unrounded: Array) -> bool:

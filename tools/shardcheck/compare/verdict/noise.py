@@ -39,15 +39,19 @@ def excuse(
     moved: dict[Key, Array] = {key: np.zeros(x.shape, np.float32) for key, x in results.items()}
     # Where one run leaves a sign or a ReLU alone, its partner flips it.
     for seed, sign in itertools.product(range(_SEEDS), (1, -1)):
-        for key, value in quantities(rerun(_disturbance(seed, sign))):
-            if key in results and value.shape == results[key].shape:
-                for run in rows(value.shape):
-                    now = gap(value[run], results[key][run])
-                    moved[key][run] = np.maximum(moved[key][run], now)
-        excused = [_with_noise(match, moved, results if halves else {}) for match in matches]
+        excused: list[Match] = []  # the last round's are as large as the results
+        _note_moves(moved, results, rerun(_disturbance(seed, sign)))
+        excused += (_with_noise(match, moved, results if halves else {}) for match in matches)
         if not any(match.wrong_ranks for match in excused):
             break
     return excused
+
+
+def _note_moves(moved: Mapping[Key, Array], calm: Mapping[Key, Array], disturbed: Step) -> None:
+    for key, value in quantities(disturbed):
+        if key in calm and value.shape == calm[key].shape:
+            for run in rows(value.shape):
+                moved[key][run] = np.maximum(moved[key][run], gap(value[run], calm[key][run]))
 
 
 def drowns(match: Match) -> bool:
