@@ -105,9 +105,8 @@ def _trial(comparison: Comparison, values: Values, theirs: Step) -> Trial:
     pieces = {name: {0: Slice.whole(values[name].shape)} for name in theirs.state}
     start = Start(values, {0: values}, pieces)
     wanted = comparison.alone(values)
-    if (
-        not comparison.halves
-    ):  # MindSpore's run shows no gradients, and only halves' noise uses them
+    # MindSpore's run shows no gradients, and only the noise of halves uses them.
+    if not comparison.halves:
         wanted = replace(wanted, gradients={})
     return comparison.trial(start, wanted, {0: theirs})
 
