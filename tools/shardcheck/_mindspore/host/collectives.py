@@ -24,10 +24,13 @@ from shardcheck.model import traits
 from shardcheck.model.layout import Array
 from shardcheck.model.message import Message
 from shardcheck.model.program import TensorType
+from shardcheck.model.requirements import version
 
 # From the result's gradient, the operand and the result, to the operand's gradient.
 Backward = Callable[[Array, Array, Array], Array]
 Started = tuple[Any, Handle]
+# Before 2.10 a primitive is not told `async_op`. It only starts, and MindSpore's Python waits.
+_ONLY_STARTS = version("mindspore")[1] < (2, 10)
 
 
 def install(link: Link, as_graph: Callable[[Any, Sequence[Any]], Any]) -> None:
@@ -47,9 +50,12 @@ def install(link: Link, as_graph: Callable[[Any, Sequence[Any]], Any]) -> None:
 
 
 def _entry(calls: _Calls, name: str, as_graph: Callable[..., Any]) -> Callable[..., Any]:
+    is_transfer = "Isend" in name or "Irecv" in name
+    untold = {"later": True} if _ONLY_STARTS and not is_transfer else {}
+
     def call(primitive: Any, *arguments: Any) -> Any:
         if name in _BY_ARGUMENTS:
-            return _BY_ARGUMENTS[name](calls, *arguments)
+            return _BY_ARGUMENTS[name](calls, *arguments, **untold)
         if name in _BY_ATTRIBUTES:
             return _BY_ATTRIBUTES[name](calls, primitive, *arguments)
         return as_graph(primitive, arguments)
