@@ -142,6 +142,13 @@ def test_a_refusal_names_an_operator_with_several_outputs_and_not_their_user():
     assert "of LstsqV2 `op`" in refusal(case).message
 
 
+def test_evenly_spaced_points_are_exact_unless_the_compiler_splits_them():
+    sweep = sweeping.of_sample(SAMPLES["LinSpaceExt"], 4)
+    whole, split = (check(sweep.with_strategy(((parts,),))) for parts in (1, 4))
+    assert (whole.verdict, whole.exact, split.verdict, split.exact) == ("pass", True, "pass", False)
+    assert "rounded the ends" in split.finding("exactness").message
+
+
 def test_a_cut_inside_a_head_is_named():
     sweep = sweeping.of_sample(SAMPLES["ApplyRotaryPosEmb"], 8)
     result = check(sweep.with_strategy(record.parse(min(UNFIT["ApplyRotaryPosEmb"]))))

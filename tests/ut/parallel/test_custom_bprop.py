@@ -8,8 +8,8 @@ from tests.ut.helpers import each_layout, first_in_ci, mismatch, slow
 
 LINEAR = [
     bprops.UsesOut,
-    slow(bprops.Nested),
-    slow(bprops.TwoInputs),
+    bprops.Nested,
+    bprops.TwoInputs,
     bprops.ThreeInputs,
     bprops.Hooked,
     bprops.Stopped,

@@ -5,11 +5,9 @@ from tests.nets import fills
 from tests.ut.helpers import each_layout, first_in_ci, mismatch, refusal, slow
 
 HEADS = [
-    fills.SafeLog, slow(fills.Erfc), slow(fills.IGamma), slow(fills.DiGamma),
-    slow(fills.Normal), slow(fills.Exponential), slow(fills.Geometric), fills.Bernoulli,
-    slow(fills.Categorical), slow(fills.SoftplusNormal),
-    fills.DropPath, slow(fills.ImageGradients),
-    slow(fills.RpnLoss), slow(fills.YoloLoss), fills.HeatMapPeaks,
+    fills.SafeLog, fills.Erfc, fills.IGamma, fills.DiGamma, fills.Normal, fills.Exponential,
+    fills.Geometric, fills.Bernoulli, fills.Categorical, fills.SoftplusNormal, fills.DropPath,
+    fills.ImageGradients, fills.RpnLoss, fills.YoloLoss, fills.HeatMapPeaks,
 ]  # fmt: skip
 
 

@@ -73,6 +73,16 @@ def _untied(comparison: Comparison, start: Start) -> bool:
     return comparison.by_hand and (loose or bool(comparison.own_state))
 
 
+def _has_rounded_ends(comparison: Comparison) -> bool:
+    """To split a LinSpaceExt, the compiler works out each rank's ends in float32. After its several
+    roundings, they no longer tell which numbers were meant."""
+    whole, *ranks = (
+        {node.type for node in program.nodes() if node.op == "LinSpaceExt"}
+        for program in (comparison.single, *comparison.programs)
+    )
+    return not comparison.by_hand and any(types - whole for types in ranks)
+
+
 class Judge:
     """`doubt` is a difference that no floats have shown. `limits` say why there is no judgement."""
 
@@ -93,6 +103,9 @@ class Judge:
             return
         if _untied(self._comparison, self._probing.start()):
             self._limits.append("the ranks keep the optimizer's state in a form of their own")
+            return
+        if _has_rounded_ends(self._comparison):
+            self._limits.append("the compiler has rounded the ends of each rank's LinSpaceExt")
             return
         if self._work > MOST_WORK:
             self._limits.append("the net is too large")
