@@ -17,7 +17,7 @@ from tests.nets.configurations import (
     needs_mindformers,
     written,
 )
-from tests.ut.helpers import KnownDifferenceError, command
+from tests.ut.helpers import KnownDifferenceError, command, refusal
 
 pytestmark = needs_mindformers
 SHARDED_OPTIMIZER = {"enable_parallel_optimizer": True}
@@ -76,9 +76,7 @@ ACCUMULATED = {"runner_config": {"gradient_accumulation_steps": 2}, "parallel": 
 FEATURES = {
     "sequence": ({}, degrees(tensor=2, **SEQUENCE), RECOMPUTED, ("ReduceScatter", "linear_fc2")),
     "context": ({}, degrees(context_parallel=2), {}, ("AllGather", "core_attention")),
-    "ulysses": ({}, degrees(context_parallel=2, **ULYSSES), {}, ("AlltoAll", "self_attention")),
     "accumulation": ({}, degrees(data=2), ACCUMULATED, ("AllGather", "linear_fc2.weight")),
-    "tied": (TIED, degrees(stages=2), UNCLIPPED, ("Send", "word_embeddings.weight")),
     "experts": (QWEN3_MOE, degrees(data=2, expert_parallel=2), {}, ("AlltoAllV", "")),
     "experts-tensor": (
         QWEN3_MOE, degrees(tensor=2, expert_parallel=2, **SEQUENCE), RECOMPUTED, ("AlltoAllV", ""),
@@ -99,6 +97,20 @@ def test_a_stock_model_equals_one_device(tmp_path, feature):
     ).plan
     assert [c for c in plan.collectives(backward=False) if c.kind == kind and cause in c.cause]
     assert len(plan.warnings) <= 3
+
+
+@pytest.mark.nightly
+def test_mindformers_ulysses_takes_the_heads_for_the_batch_and_is_refused(tmp_path):
+    case = load_case(written(tmp_path, parallel_config=degrees(context_parallel=2, **ULYSSES)))
+    assert "[16, 2, 32] and other.shape = [16, 4, 32]" in refusal(case).message
+
+
+@pytest.mark.nightly
+def test_a_tied_embedding_is_sent_to_the_last_stage_and_its_gradient_back(tmp_path):
+    case = load_case(written(tmp_path, TIED, parallel_config=degrees(stages=2), **UNCLIPPED))
+    transfers = assert_equivalent(case).plan.collectives(role="pipeline", rank=0)
+    tables = [(c.kind, c.backward) for c in transfers if c.shape == (96, 32)]
+    assert tables == [("Send", False), ("Receive", True)]
 
 
 @pytest.mark.nightly

@@ -158,7 +158,8 @@ def _unused_ulysses(settings: dict[str, Any]) -> Iterator[Finding]:
     if asked and not settings["use_legacy"] and (degrees.get("ulysses_degree_in_cp") or 1) == 1:
         message = (
             "With `use_legacy: False`, `context_parallel_algo: ulysses_cp` alone does not turn "
-            f"Ulysses on. Add `ulysses_degree_in_cp: {degrees['context_parallel']}`."
+            f"Ulysses on. `ulysses_degree_in_cp: {degrees['context_parallel']}` does, but the "
+            "attention of mindformers 2.0.0 then takes its heads for the batch, and is refused."
         )
         yield Finding("ignored-strategy", message)
 
