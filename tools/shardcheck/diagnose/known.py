@@ -109,8 +109,11 @@ def _is_unsummed(program: Program, weight: str) -> bool:
 
 
 def _needed_for(program: Program, name: str) -> list[Node]:
-    """The nodes from which a Parameter's update, or its gradient, is computed."""
-    updates = [n.id for n in state.updates(program) if name in map(program.parameter_of, n.inputs)]
+    """The nodes from which a Parameter's update, or its gradient, is computed. The way may lead
+    through its moments and its accumulator, which are named after it."""
+    states = (other for other, one in program.variables.items() if one.role != "weight")
+    own = {name, *(other for other in states if other.endswith(f".{name}"))}
+    updates = [n.id for n in state.updates(program) if own & {*map(program.parameter_of, n.inputs)}]
     values = Flow(program).sources(updates)
     return [program.producers[value] for value in values if value in program.producers]
 
