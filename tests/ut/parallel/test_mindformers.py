@@ -142,11 +142,14 @@ def test_the_lines_that_a_sweep_ends_with_give_its_fastest_split(tmp_path):
     path = written(tmp_path, WIDE | {"num_hidden_layers": 1}, parallel_config=degrees(tensor=2))
     said = command("sweep", path, "--hardware", "link=1000").stdout
     keys = yaml.safe_load(said.partition("set these keys in the file:")[2])
-    words = [f"{name}.{key}={value}" for name, part in keys.items() for key, value in part.items()]
-    pasted = load_case(path, options=words)
+    before, settings = load_case(path), yaml.safe_load(path.read_bytes())
+    for name, part in keys.items():
+        settings[name] = settings.get(name, {}) | part
+    path.write_text(yaml.safe_dump(settings))
+    pasted = load_case(path)
     assert said.startswith("tried data")
     assert (pasted.devices, pasted.build.samples) == (2, 2)
-    assert pasted.build.choice != load_case(path).build.choice
+    assert pasted.build.choice != before.build.choice
 
 
 @pytest.mark.nightly

@@ -43,10 +43,11 @@ def test_adafactor_is_right_on_split_weights():
 
 @pytest.mark.nightly
 def test_the_means_of_rows_and_columns_are_right_on_split_weights():
-    """Without its two root mean squares, which are those of a slice."""
+    """Without its two root mean squares, which are those of a slice. One is only out of reach."""
     build = functools.partial(adafactor, scale_parameter=False, clip_threshold=1e9)
-    plan = assert_equivalent(Case(build, 4, mlp_layout(2, 2)), steps=2).plan
-    assert plan.parameter("exp_avg_sq_col_w").local_shape == (8,)
+    result = assert_equivalent(Case(build, 4, mlp_layout(2, 2)), steps=2, accept=["not-identical"])
+    assert "where Maximum goes the other way" in result.finding("accepted").message
+    assert result.plan.parameter("exp_avg_sq_col_w").local_shape == (8,)
 
 
 @pytest.mark.nightly

@@ -20,16 +20,21 @@ _SEQUENCE_AXIS, _DEFAULT_MODE, _FULL_MODE = {1: 2, 2: 0, 4: 0}, 0, 1
 
 
 def of(step: Step) -> Work:
-    """Work on weights and finished gradients is done once, unless the graph repeats it."""
+    """Work on weights and finished gradients is done once, unless the graph repeats it. Where the
+    micro-batches call one function, so is all that lies outside them, such as the global norm."""
     program, runs = step.program, Counter(launch.node.id for launch in step.launches)
     parts: dict[bool, list[Launch]] = {False: [], True: []}
+    micro_batches = 1 + max((n.provenance.micro_batch or 0 for n in program.nodes()), default=0)
+    are_calls = micro_batches > 1 and micro_batches in runs.values()
     for launch in step.launches:
-        parts[launch.kind != "activations" and runs[launch.node.id] == 1].append(launch)
+        is_outside = are_calls and launch.node.provenance.micro_batch is None
+        is_once = launch.kind != "activations" or is_outside
+        parts[is_once and runs[launch.node.id] == 1].append(launch)
     return Work(
         _effort(program, parts[False]),
         _effort(program, parts[True]),
         program.stages,
-        1 + max((node.provenance.micro_batch or 0 for node in program.nodes()), default=0),
+        micro_batches,
         program.folds_back,
     )
 
