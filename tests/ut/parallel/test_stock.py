@@ -20,6 +20,8 @@ EVERY_COMMIT = {
     ("nn.LSTM", "data_parallel"),
     ("nn.CrossEntropyLoss", "data_parallel"),
     ("nn.Dropout2d", "data_parallel"),
+    ("mint.nn.ReflectionPad2d", "data_parallel"),
+    ("mint.nn.ReplicationPad1d", "semi_auto"),
     ("experimental.optim.RAdam", "data_parallel"),
     ("mint.nn.LayerNorm", "data_parallel_bfloat16"),
     ("nn.GroupNorm", "eager_bfloat16"),

@@ -48,6 +48,8 @@ def obstacle(single: Program) -> str | None:
             return f"{node.op} draws its own random numbers"
         if node.op == "ClipByNorm" and np.size(node.attrs.get("axis", ())):
             return "its kernel for ClipByNorm is wrong along an axis"
+        if node.op.startswith(("ReflectionPad", "ReplicationPad")):
+            return f"it has no kernel for {node.op}"  # and its compile for a CPU crashes on that
         if node.op in COLLECTIVES and not is_held and not (node.backward or node.in_bprop):
             return f"its {node.op} needs a cluster"
     return None
