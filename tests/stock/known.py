@@ -34,7 +34,8 @@ _NOT_COMPILED = """
     nn.ZeroPad2d"""
 _NOT_EAGERLY = """
     mint.nn.PReLU mint.nn.SyncBatchNorm nn.LSTM nn.MatDet nn.MatInverse nn.MatrixDiag
-    nn.MatrixDiagPart nn.MatrixSetDiag nn.PReLU nn.PReLUExt nn.TripletMarginLoss"""
+    nn.MatrixDiagPart nn.MatrixSetDiag nn.OneHot nn.PReLU nn.PReLUExt nn.ReplicationPad3d
+    nn.TripletMarginLoss"""
 _NO_BFLOAT16 = "MindSpore takes no bfloat16 for it"
 KNOWN = [
     Known("error", ALL, r"nn\.(Conv2d|Dense|Embedding)Thor",
@@ -92,8 +93,8 @@ KNOWN = [
     Known("unverified", COMPILED, r"nn\.SampledSoftmaxLoss", "its sampler has no stand-in", True),
     Known("unverified", COMPILED, r"nn\.FractionalMaxPool2d", "no kernel for its gradient", True),
     Known("error", "eager.*", r"nn\.FractionalMaxPool2d", "no kernel for its gradient", ours=True),
-    Known("unverified", "semi_auto", r"mint\.nn\.ReplicationPad3d",
-          "MindSpore's CPU kernel crashes in the reference", ours=True),
+    Known("unverified", "data_parallel", r"nn\.LGamma",
+          "at a pole its gradient is 0 times infinity, which exact arithmetic cannot match", True),
 ]  # fmt: skip
 
 
