@@ -27,10 +27,12 @@ def launched(words, tmp_path, **options):
 
 
 def running(tmp_path):
+    """Their names. A process may end at any moment, so none is handed out."""
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            found += [process] if process.environ().get("MARK_OF_TEST") == str(tmp_path) else []
+            if process.environ().get("MARK_OF_TEST") == str(tmp_path):
+                found.append(process.name())
     return found
 
 

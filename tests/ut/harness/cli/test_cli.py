@@ -106,7 +106,7 @@ def test_an_interrupted_run_leaves_nothing(tmp_path, sent, status):
     (tmp_path / "waits.py").write_text(SMALL.format("__import__('os').system('sleep 600')"))
     words = [sys.executable, "-m", "shardcheck", "check", *["waits.py"] * 5]
     with launched(words, tmp_path, stderr=subprocess.PIPE) as run:
-        assert wait_until(lambda: any(process.name() == "sleep" for process in running(tmp_path)))
+        assert wait_until(lambda: "sleep" in running(tmp_path))
         assert len(running(tmp_path)) >= 3
         os.kill(run.pid, sent)
         assert run.wait(30) == status

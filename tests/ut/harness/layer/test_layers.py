@@ -105,7 +105,7 @@ def test_an_interrupted_check_leaves_no_change_and_no_process(
     stall = "writes.subprocess.run(['setsid', 'sleep', '600'])"
     words, before = shardcheck(surroundings, "check", case_file(files, stall)), writes.state(files)
     with launched(words, tmp_path) as process:
-        assert wait_until(lambda: any(p.name() == "sleep" for p in running(tmp_path)))
+        assert wait_until(lambda: "sleep" in running(tmp_path))
         process.send_signal(number)
     assert_nothing_left(tmp_path)
     assert writes.state(files) == before
