@@ -10,7 +10,7 @@ import numpy as np
 
 from shardcheck.compare.search.probes import Probes
 from shardcheck.compare.start.starts import Start, own_values
-from shardcheck.compare.tolerance import Expected, is_float, wide
+from shardcheck.compare.tolerance import is_float, wide
 from shardcheck.compare.verdict.comparison import Comparison, Trial
 from shardcheck.compare.verdict.matches import Key, Match, label, quantities
 from shardcheck.compare.verdict.noise import MARGIN
@@ -24,8 +24,8 @@ from shardcheck.model.traits import COLLECTIVES, DRAWING, UNREPEATABLE
 from shardcheck.simulate.machine import Machine
 
 Record = tuple[Values, Step]
-# Makes a step in MindSpore, and is told whether its results must outlast the next.
-Run = Callable[[Values, bool], Step]
+# Makes a step in MindSpore. The state that it gives lasts only until the next.
+Run = Callable[[Values], Step]
 
 
 def simulated(why: str) -> Finding:
@@ -57,7 +57,7 @@ def obstacle(single: Program) -> str | None:
 
 def first_step(single: Program, run: Run) -> Record:
     given = own_values([single])[0]
-    return given, run(given, True)
+    return given, run(given)
 
 
 def compare(
@@ -71,10 +71,11 @@ def compare(
     comparison, (given, theirs) = Comparison([single], single, machine), first
     wrong = _differing(comparison, given, theirs)
     if probes and not any(wrong.values()):
-        later = given | theirs.state | Probes(single, given, given).generic("gentle")
+        probe = Probes(single, given, given).generic("gentle")
+        later = given | {n: x.copy() for n, x in theirs.state.items() if n not in probe} | probe
         second = _finite_step(run, later)
         wrong |= _differing(comparison, later, second) if second else {}
-        if any(wrong.values()) and not _is_alike(run(given, False), theirs):
+        if any(wrong.values()) and any(_differing(comparison, given, run(given)).values()):
             return ()
     if far := [label(key, [single]) for key, is_far in wrong.items() if is_far]:
         return (no_reference.cpu_run_differs(far),)
@@ -127,13 +128,8 @@ def _is_far(match: Match, unrounded: Array) -> bool:
 
 def _finite_step(run: Run, values: Values) -> Step | None:
     try:
-        step = run(values, False)
+        step = run(values)
     except (RuntimeError, ValueError, IndexError):  # values outside a kernel's domain
         return None
     finite = all(np.isfinite(wide(x)).all() for _, x in quantities(step) if is_float(x))
     return step if finite else None
-
-
-def _is_alike(one: Step, other: Step) -> bool:
-    pairs = zip(quantities(one), quantities(other), strict=True)
-    return not any(Expected.of(mine).differs(theirs) for (_, mine), (_, theirs) in pairs)

@@ -32,7 +32,7 @@ def single():
 def test_a_step_that_differs_counts_unless_mindspore_cannot_repeat_itself(single, factors, codes):
     machine, left = Machine(None, {}), list(factors)
 
-    def run(values, _kept):
+    def run(values):
         step = Comparison([single], single, machine).alone(values)
         return replace(step, outputs=(step.outputs[0] * left.pop(0),))
 
@@ -53,7 +53,7 @@ def test_a_run_in_halves_that_only_agrees_in_the_norm_is_noted(factor, code):
     (single,) = programs_of(Case(build, 4), values=True, ranks=[None])
     machine = Machine(None, {})
 
-    def run(values, _kept):
+    def run(values):
         step = Comparison([single], single, machine).alone(values)
         moments = step.state["moments.w"].copy()
         moments.flat[np.abs(moments).argsort(None)[moments.size // 2]] *= factor

@@ -41,8 +41,8 @@ class Reference:
             raise Halt(Finding("simulated-reference", "Dropout draws its own random numbers"))
         self._parameters = reader.parameters_of(self._cell)
 
-    def step(self, start: Values, copy: bool) -> Step:
-        """Without `copy`, the state that it gives lasts only until the next step."""
+    def step(self, start: Values) -> Step:
+        """The state that it gives lasts only until the next step."""
         shared = {name: held for name, held in self._parameters.items() if name in start}
         for name, parameter in shared.items():
             # After set_data, a branch of the graph would go on writing into the old memory.
@@ -53,7 +53,9 @@ class Reference:
             outputs = flatten(to_numpy(self._cell(*self._feed.arguments(inputs))))
         finally:  # in between, the simulator runs single operators
             mindspore.set_context(mode=mindspore.PYNATIVE_MODE)
-        return Step(outputs, {}, {name: to_numpy(held, copy=copy) for name, held in shared.items()})
+        return Step(
+            outputs, {}, {name: to_numpy(held, copy=False) for name, held in shared.items()}
+        )
 
 
 def _stand_in(primitive: Any) -> Any:
