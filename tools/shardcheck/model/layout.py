@@ -189,6 +189,18 @@ def bytes_of(array: Array) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
+def identical(one: Array, other: Array) -> bool:
+    """Bit for bit."""
+    if (one.dtype, one.shape) != (other.dtype, other.shape):
+        return False
+    if one.itemsize not in (1, 2, 4, 8):
+        return digest(one) == digest(other)
+    bits = f"u{one.itemsize}"
+    return all(
+        np.array_equal(one[run].view(bits), other[run].view(bits)) for run in rows(one.shape)
+    )
+
+
 def digest(array: Array) -> bytes:
     """128 bits that stand for its bytes."""
     return xxhash.xxh3_128_digest(bytes_of(array))

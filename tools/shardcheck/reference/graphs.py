@@ -213,9 +213,7 @@ class GraphJudge:
         for start in options:
             wanted = comparison.alone(start.single)
             as_recorded = not draws and all(
-                np.array_equal(
-                    x.load(), start.ranks[rank][name], equal_nan=is_float(start.ranks[rank][name])
-                )
+                starts.same(x.load(), start.ranks[rank][name])
                 for rank, c in call.turn.items()
                 for name, x in c.before.items()
             )

@@ -95,6 +95,7 @@ class Evaluator(ABC):
                 in_flight[node.id] = self._collective(node, inputs, values)
                 if launch := next(in_flight[node.id]):
                     yield launch
+                    del launch  # it would keep the operands until the graph ends
                 else:
                     yield from in_flight.pop(node.id)
                 continue

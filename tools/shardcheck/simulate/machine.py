@@ -14,9 +14,11 @@ from shardcheck.model.layout import Shape
 from shardcheck.model.message import CannotRunError, Message
 from shardcheck.model.program import Monad, Node, Program, TensorType, Type, numpy_dtype
 from shardcheck.model.text import first_line, shape_text
+from shardcheck.model.traits import UPDATING
 from shardcheck.simulate import kernels, shortcuts, writes
 from shardcheck.simulate.interpreter import Ref, deref
 from shardcheck.simulate.kernels import registry
+from shardcheck.simulate.replicas import Replicas
 
 # Runs a node on MindSpore's CPU kernel. What the kernel writes lands in the writable arrays.
 Native = Callable[[Node, list[Any]], Any]
@@ -25,6 +27,7 @@ Perturb = Callable[[Node, list[Any], list[Any]], list[Any]]
 StandIn = Callable[[Program, Node], kernels.Kernel | None]
 
 HALVES = (np.dtype("float16"), numpy_dtype("bfloat16"))
+_PURE = shortcuts.MOVING, shortcuts.COMPUTING, UPDATING
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Machine:
     registered: Mapping[str, kernels.Kernel]
     stand_in: StandIn | None = None
     perturb: Perturb | None = None
+    replicas: Replicas | None = None
 
     def apply(self, program: Program, node: Node, inputs: list[Any]) -> Any:
         operands = [value for value in inputs if not isinstance(value, Monad)]
@@ -42,16 +46,26 @@ class Machine:
         kernel = kernel or (self.stand_in and self.stand_in(program, node))
         kernel = kernel or kernels.BUILT_IN.get(node.op)
         how = _writing(program, node, operands, has_kernel=bool(kernel))
-        arguments = [_widen(deref(value)) for value in operands]
-        if self.perturb:
-            arguments = self.perturb(node, operands, arguments)
         refs = [n for n, value in enumerate(operands) if isinstance(value, Ref)]
         written = [n for n in refs if how == "arguments" or (how, n) == ("result", 0)]
-        for n in written:
-            arguments[n] = np.array(arguments[n])
-        result = self.compute(program, node, kernel, arguments)
-        for n in written:
-            new = np.asarray(result if how == "result" else arguments[n])
+
+        def computed() -> tuple[Any, ...]:
+            """The result, and the new values of what is written."""
+            arguments = [_widen(deref(value)) for value in operands]
+            if self.perturb:
+                arguments = self.perturb(node, operands, arguments)
+            for n in written:
+                arguments[n] = np.array(arguments[n])
+            result = self.compute(program, node, kernel, arguments)
+            return result, *(
+                np.asarray(result if how == "result" else arguments[n]) for n in written
+            )
+
+        if self.replicas and self.is_pure(node, kernel):
+            result, *values = self.replicas.once(node, deref(tuple(operands)), computed)
+        else:
+            result, *values = computed()
+        for n, new in zip(written, values, strict=True):
             operands[n].value = _sealed(new.astype(operands[n].value.dtype, copy=False))
         if view := writes.as_view(node, operands, result):
             return view
@@ -59,6 +73,11 @@ class Machine:
             same = (n for n in written if _ref(program.types.get(node.inputs[n])) == node.type.ref)
             return next((operands[n] for n in same), None) or Ref(result)
         return result
+
+    def is_pure(self, node: Node, kernel: kernels.Kernel | None) -> bool:
+        """Whether it is sure to depend on its operands alone, whichever rank runs it."""
+        is_plain = kernel is kernels.BUILT_IN.get(node.op) and not self.perturb
+        return is_plain and any(node.op in ops for ops in _PURE)
 
     def exchange(self, calls: list[Message]) -> list[Any]:
         return exchanges.exchange(calls)

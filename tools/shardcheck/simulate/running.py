@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,10 @@ from shardcheck.model.traits import COLLECTIVES
 from shardcheck.simulate import streams
 from shardcheck.simulate.interpreter import Interpreter, Ref, deref
 from shardcheck.simulate.machine import Machine, wrong_type
+from shardcheck.simulate.replicas import Replicas
 
 # Is shown each node that a rank has run, with its operands and its result.
 Watch = Callable[[Program, Node, list[Any], Any], None]
-_LARGE = 1 << 16
 
 
 class Runner:
@@ -36,13 +37,17 @@ class Runner:
         watch: Watch | None = None,
         machine: Machine | None = None,
     ) -> dict[int, Step]:
-        held: dict[object, Array] = {}
-        ranks = {
-            p.rank: _sharing(self.rank(p, values[p.rank], watch, machine, overlaps=True), held)
-            for p in self.programs
-        }
+        replicas = Replicas()
+        used = replace(machine or self.machine, replicas=replicas if self.programs[1:] else None)
+
+        def rank(program: Program) -> Rank:
+            step = yield from self.rank(program, values[program.rank], watch, used, overlaps=True)
+            return replicas.share(step)
+
         with np.errstate(all="ignore"):
-            return streams.run(ranks, (machine or self.machine).exchange, shared=False)
+            return streams.run(
+                {p.rank: rank(p) for p in self.programs}, used.exchange, shared=False
+            )
 
     def rank(
         self,
@@ -70,18 +75,6 @@ class Runner:
         interpreter = Interpreter(program, state, apply, observe, overlaps=overlaps)
         output = yield from interpreter.run(arguments)
         return Step(flatten(output), gradients, {name: ref.value for name, ref in state.items()})
-
-
-def _sharing(rank: Rank, held: dict[object, Array]) -> Rank:
-    """A large result that an earlier rank has too, as a replica does, is kept once."""
-    step = yield from rank
-    for results in (step.gradients, step.state):
-        for name, values in results.items():
-            if values.size > _LARGE and not values.dtype.fields:
-                other = held.setdefault((name, values.flat[::1009].tobytes()), values)
-                if other is not values and np.array_equal(other, values):
-                    results[name] = other
-    return step
 
 
 def _shaped(type_: Type, fed: Iterator[Array]) -> Any:

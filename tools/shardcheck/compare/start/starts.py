@@ -20,7 +20,7 @@ from shardcheck.compare.start.placing import Pieces
 from shardcheck.compare.tolerance import is_float, wide
 from shardcheck.model import no_reference
 from shardcheck.model.findings import Finding, Halt
-from shardcheck.model.layout import Array, Piece, assemble, covers
+from shardcheck.model.layout import Array, Piece, assemble, covers, identical
 from shardcheck.model.program import Program, Variable
 from shardcheck.model.records import Values
 from shardcheck.model.text import shape_text
@@ -138,7 +138,10 @@ def _line_up(
     pieces = {rank: variable.slice for rank, variable in held.items()}
     shown = name if name not in single.variables else f"`{name}`"
     tied = replace(start, pieces={**start.pieces, name: pieces})
-    if _holds(tied, name):
+    whole = start.single[name]
+    if all(identical(start.ranks[rank][name], p.take(whole)) for rank, p in pieces.items()):
+        setup.start = tied.with_values({name: whole})  # what shares memory is computed once
+    elif _holds(tied, name):
         setup.start = tied
     elif pair := _unlike_replicas(start, name, pieces):
         setup.apart[name] = unlike_replicas(name, pair, is_input=name not in single.variables)
@@ -165,24 +168,24 @@ def _holds(start: Start, name: str) -> bool:
     """Whether each rank has exactly its piece of one device's values."""
     whole = start.single[name]
     pieces = start.pieces[name].items()
-    return all(_same(start.ranks[rank][name], piece.take(whole)) for rank, piece in pieces)
+    return all(same(start.ranks[rank][name], piece.take(whole)) for rank, piece in pieces)
 
 
-def _same(one: Array, other: Array) -> bool:
+def same(one: Array, other: Array) -> bool:
     pair = wide(one), wide(np.asarray(other))
     return np.array_equal(*pair) or np.array_equal(*pair, equal_nan=is_float(one))
 
 
 def _is_close(one: Array, other: Array) -> bool:
     """Up to the rounding of a few operations, as when a slice is normalised and not the whole."""
-    return _same(one, other) or (is_float(one) and np.allclose(wide(one), wide(other), 1e-6, 0))
+    return same(one, other) or (is_float(one) and np.allclose(wide(one), wide(other), 1e-6, 0))
 
 
 def _unlike_replicas(start: Start, name: str, pieces: Pieces) -> tuple[int, int] | None:
     first: dict[Piece, int] = {}
     for rank, piece in pieces.items():
         other = first.setdefault(piece, rank)
-        if not _same(start.ranks[rank][name], start.ranks[other][name]):
+        if not same(start.ranks[rank][name], start.ranks[other][name]):
             return other, rank
     return None
 
@@ -209,7 +212,7 @@ def _drawn_anew(start: Start, name: str, held: Mapping[int, Variable], single: P
     if _is_table(whole) or not whole.std() / 3 < wide(joined).std() < 3 * whole.std():
         return False
     pairs = [(start.ranks[r][name], v.slice.take(start.single[name])) for r, v in held.items()]
-    return all(_same(*pair) or _is_unrelated(*pair) for pair in pairs)
+    return all(same(*pair) or _is_unrelated(*pair) for pair in pairs)
 
 
 def _is_unrelated(own: Array, reference: Array) -> bool:
@@ -257,7 +260,7 @@ def _is_another_draw(
     if _is_table(given) or _is_made_from(joined, given, reorders=True):
         return False
     return all(
-        _same(*pair) or _is_unrelated(*pair)
+        same(*pair) or _is_unrelated(*pair)
         for way in ways
         for pair in ((part, way[rank].take(whole)) for rank, part in parts.items())
     )

@@ -63,6 +63,9 @@ def _typed(value: Any, type_: Type) -> Any:
 class ExactMachine(Machine):
     """It runs under an open Ledger. Integers stay what they are."""
 
+    def is_pure(self, node: Node, kernel: Kernel | None) -> bool:
+        return False  # the ledger notes what each rank does
+
     def compute(
         self, program: Program, node: Node, kernel: Kernel | None, arguments: list[Any]
     ) -> Any:
