@@ -60,15 +60,25 @@ def gap(one: Array, other: Array) -> Array:
 def typical(sizes: Array) -> float:
     """The median of what is not zero. One huge element must not excuse errors in the others."""
     positive = sizes[sizes > 0]
-    return float(np.median(positive)) if positive.size else 0.0
+    if not positive.size:
+        return 0.0
+    positive.partition(middle := positive.size // 2)  # np.median takes three passes of this
+    upper = float(positive[middle])
+    return upper if positive.size % 2 else upper / 2 + float(positive[:middle].max()) / 2
 
 
 def _bands(sizes: Array) -> tuple[tuple[float, float], ...]:
     """From the top down: below which size an element counts which other size as typical."""
-    ordered = np.sort(sizes[sizes > 0]).astype(np.float64)
-    bands = [(np.inf, typical(ordered))]
-    for end in np.flatnonzero(ordered[1:] > _GAP * ordered[:-1])[::-1]:
-        bands.append((ordered[end + 1] / 2, min(typical(ordered[: end + 1]), bands[-1][1])))
+    positive = sizes[sizes > 0]
+    bands = [(np.inf, typical(positive))]
+    # Sorting is slow. A gap spans whole powers of two, so only those that hold nothing are tried.
+    powers = np.frexp(positive)[1]
+    lowest = powers.min(initial=0)
+    held = np.flatnonzero(np.bincount(powers - lowest)) + lowest
+    for power in held[:-1][np.diff(held) >= int(np.log2(_GAP))][::-1]:
+        below, least = positive[powers <= power], float(positive[powers > power].min())
+        if least > _GAP * float(below.max()):
+            bands.append((least / 2, min(typical(below), bands[-1][1])))
     return tuple(bands)
 
 
@@ -94,7 +104,9 @@ class Expected:
         before = before if before is not None and before.shape == whole.shape else None
         expected = cls(whole, before, max(RELATIVE[whole.dtype.name], floor))
         stride = whole.size // _SAMPLE | 1
-        sample = expected._mapped(lambda array: array.flat[::stride])
+        sample = expected._mapped(
+            lambda x: (x.ravel() if x.flags.c_contiguous else x.flat)[::stride]
+        )
         return replace(expected, bands=_bands(sample.signal))
 
     def part(self, piece: Piece) -> Expected:

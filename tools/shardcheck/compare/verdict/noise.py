@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from shardcheck.compare.tolerance import gap, magnitude, typical
+from shardcheck.compare.tolerance import gap, is_float, magnitude, typical
 from shardcheck.compare.verdict.matches import Key, Match, quantities
 from shardcheck.model.layout import Array, assemble, rows
 from shardcheck.model.program import Node
@@ -28,30 +28,74 @@ MARGIN = 4.0
 # A long float32 sum gathers many roundings. Halves are summed in float32, and rounded once.
 _DISTURBANCE = {"float64": 2.0**-48, "float32": 2.0**-19, "float16": 2.0**-11, "bfloat16": 2.0**-8}
 _SEEDS, _FACTORS = 3, 1 << 17
+_FEW, _LARGE = 16, 1 << 16
 
 
 def excuse(
     matches: list[Match], calm: Step, rerun: Callable[[Perturb], Step], *, halves: bool
 ) -> list[Match]:
     """The matches, with what rounding may add. It stops measuring once that covers them all."""
-    wanted = {match.key for match in matches} | {("gradient", m.key[1]) for m in matches if halves}
-    results = {key: value for key, value in quantities(calm) if key in wanted}
-    moved: dict[Key, Array] = {key: np.zeros(x.shape, np.float32) for key, x in results.items()}
+    results = dict(quantities(calm))
+    gradients: list[Key] = [("gradient", match.key[1]) for match in matches if halves]
+    moves = {key: _Moves(results[key]) for key in gradients if key in results}
+    for match in matches:
+        moves[match.key] = _Moves(
+            results[match.key], _differing(match), halves or bool(match.shares)
+        )
     # Where one run leaves a sign or a ReLU alone, its partner flips it.
     for seed, sign in itertools.product(range(_SEEDS), (1, -1)):
         excused: list[Match] = []  # the last round's are as large as the results
-        _note_moves(moved, results, rerun(_disturbance(seed, sign)))
-        excused += (_with_noise(match, moved, results if halves else {}) for match in matches)
+        _note(moves, rerun(_disturbance(seed, sign)))
+        excused += (_with_noise(match, moves, halves=halves) for match in matches)
         if not any(match.wrong_ranks for match in excused):
             break
     return excused
 
 
-def _note_moves(moved: Mapping[Key, Array], calm: Mapping[Key, Array], disturbed: Step) -> None:
-    for key, value in quantities(disturbed):
-        if key in calm and value.shape == calm[key].shape:
-            for run in rows(value.shape):
-                moved[key][run] = np.maximum(moved[key][run], gap(value[run], calm[key][run]))
+class _Moves:
+    """The most that a result has moved. If it is large and few of its elements differ, only
+    those are watched, and the others are allowed no noise."""
+
+    def __init__(self, calm: Array, differing: Array | None = None, whole: bool = True) -> None:
+        self.calm, self._differing, self._places = calm, differing, None
+        if differing is not None and not whole and _FEW * differing.sum() + _LARGE < calm.size:
+            self._differing, self._places = None, np.flatnonzero(differing)
+        self.most = np.zeros(self._watched(calm).shape, np.float32)
+
+    def _watched(self, values: Array) -> Array:
+        return values if self._places is None else values.flat[self._places]
+
+    def note(self, values: Array) -> None:
+        if values.shape == self.calm.shape:
+            now, calm = self._watched(values), self._watched(self.calm)
+            for run in rows(calm.shape):
+                self.most[run] = np.maximum(self.most[run], gap(now[run], calm[run]))
+
+    def noise(self) -> Array:
+        """Of the elements that differ, one that happened to move little counts as a usual one."""
+        among = self.most if self._differing is None else self.most[self._differing]
+        usual = np.median(among) if among.size and is_float(self.calm) else 0
+        if self._places is None:
+            return np.asarray(MARGIN * (self.most + usual))
+        noise = np.zeros(self.calm.shape, np.float32)
+        noise.flat[self._places] = MARGIN * (self.most + usual)
+        return noise
+
+
+def _differing(match: Match) -> Array:
+    """The elements that differ on any rank."""
+    none = np.zeros(match.expected.values.shape, bool)
+    found = none.copy()
+    for piece, values in {(p, id(x)): (p, x) for p, x in match.held.values()}.values():
+        if (outside := match.expected.part(piece).outside(values)).any():
+            found |= assemble([(piece, outside)], none)
+    return found
+
+
+def _note(moves: Mapping[Key, _Moves], disturbed: Step) -> None:
+    for key, values in quantities(disturbed):
+        if key in moves:
+            moves[key].note(values)
 
 
 def drowns(match: Match) -> bool:
@@ -68,17 +112,13 @@ def is_chaotic(wrong: list[Match]) -> bool:
     return 2 * sum(100 * noise.max() > signal.max() for noise, signal in measured) > len(wrong)
 
 
-def _with_noise(match: Match, moved: Mapping[Key, Array], results: Mapping[Key, Array]) -> Match:
-    """Among the elements that differ, one that happened to move little counts as a usual one."""
-    expected, own = match.expected, moved[match.key]
-    flags = [(piece, expected.part(piece).outside(x)) for piece, x in match.held.values()]
-    flagged = assemble(sorted(flags, key=lambda f: f[1].sum()), np.zeros(own.shape, bool))
-    noise = MARGIN * (own + (np.median(own[flagged]) if expected.relative and flagged.any() else 0))
-    gradient: Key = "gradient", match.key[1]
-    if match.key[0] == "state" and gradient in results and results[gradient].shape == own.shape:
+def _with_noise(match: Match, moves: Mapping[Key, _Moves], *, halves: bool) -> Match:
+    expected, noise = match.expected, moves[match.key].noise()
+    gradient = moves.get(("gradient", match.key[1])) if halves and match.key[0] == "state" else None
+    if gradient and gradient.calm.shape == noise.shape:
         # Adam moves a weight by the sign of its gradient, which a half's rounding often turns.
-        doubt = MARGIN * (moved[gradient] + np.median(moved[gradient]))
-        share = doubt / np.maximum(np.maximum(magnitude(results[gradient]), doubt), 1e-30)
+        doubt = MARGIN * (gradient.most + np.median(gradient.most))
+        share = doubt / np.maximum(np.maximum(magnitude(gradient.calm), doubt), 1e-30)
         noise = noise + 2 * share * expected.signal.max(initial=0)
     return replace(match, expected=replace(expected, noise=np.asarray(noise)))
 
