@@ -1,8 +1,13 @@
 """`make bench` runs every measure, `make bench ARGS=batch` one. Studies run only by name."""
 
+import compileall
 import sys
 
+import shardcheck
 from benchmarks import faults, jobs, measures, need
+
+# As in an installed wheel. Where Python may not write bytecode, each process would compile it anew.
+compileall.compile_dir(shardcheck.__path__[0], quiet=1)
 
 MEASURES = measures.MEASURES | {"need": need.need, "live": jobs.live, "real": jobs.real}
 names = sys.argv[1:] or list(MEASURES)
