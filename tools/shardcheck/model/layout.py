@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import mmap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -187,6 +188,12 @@ def rows(shape: Shape) -> Iterator[Any]:
 
 def bytes_of(array: Array) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def fresh_zeros(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """Fresh pages take no memory until they are written. The allocator's may have been used."""
+    pages = mmap.mmap(-1, math.prod(shape) * dtype.itemsize, mmap.MAP_PRIVATE)
+    return np.frombuffer(pages, dtype).reshape(shape)
 
 
 def identical(one: Array, other: Array) -> bool:

@@ -6,20 +6,19 @@ So the caller never reads them, and equal ones, such as those of replicas, exist
 from __future__ import annotations
 
 import copyreg
-import io
-import mmap
 import os
 import pickle
 import uuid
 import weakref
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from shardcheck.model import resources
-from shardcheck.model.layout import Array, Shape, bytes_of, digest
+from shardcheck.model.layout import Array, Shape, bytes_of, digest, fresh_zeros
 
 # Each mapping holds a file descriptor, so there must not be thousands.
 _LARGE = 4 << 20
@@ -59,17 +58,13 @@ def _pickled(value: object, large: Callable[[Array], Any]) -> bytes:
             return array.__reduce_ex__(5)
         if id(array) in _files or array.dtype.kind == "c" or array.view(f"u{array.itemsize}").any():
             return large(array)
-        return _zeros, (array.nbytes, array.dtype, array.shape)
+        return fresh_zeros, (array.shape, array.dtype)
 
-    pickler = pickle.Pickler(stream := io.BytesIO(), 5)
+    parts: list[bytes] = []  # a growing buffer would copy them again and again
+    pickler = pickle.Pickler(SimpleNamespace(write=parts.append), 5)
     pickler.dispatch_table = {**copyreg.dispatch_table, np.ndarray: reduced}
     pickler.dump(value)
-    return stream.getvalue()
-
-
-def _zeros(size: int, dtype: Any, shape: Shape) -> Array:
-    """Fresh pages take no memory until they are written. The allocator's may have been used."""
-    return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), dtype).reshape(shape)
+    return b"".join(parts)
 
 
 def _mapped(path: Path, dtype: Any, shape: Shape) -> Array:

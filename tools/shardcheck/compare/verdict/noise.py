@@ -17,7 +17,7 @@ import numpy as np
 
 from shardcheck.compare.tolerance import gap, is_float, magnitude, typical
 from shardcheck.compare.verdict.matches import Key, Match, quantities
-from shardcheck.model.layout import Array, assemble, rows
+from shardcheck.model.layout import Array, assemble, fresh_zeros, rows
 from shardcheck.model.program import Node
 from shardcheck.model.records import Step
 from shardcheck.model.traits import SUMMING
@@ -77,7 +77,7 @@ class _Moves:
         usual = np.median(among) if among.size and is_float(self.calm) else 0
         if self._places is None:
             return np.asarray(MARGIN * (self.most + usual))
-        noise = np.zeros(self.calm.shape, np.float32)
+        noise = fresh_zeros(self.calm.shape, self.most.dtype)
         noise.flat[self._places] = MARGIN * (self.most + usual)
         return noise
 
