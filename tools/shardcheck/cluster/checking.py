@@ -19,7 +19,7 @@ from shardcheck.jobs.shipping import pack
 from shardcheck.model import no_reference, traits
 from shardcheck.model.case import Case
 from shardcheck.model.findings import Finding, Halt
-from shardcheck.model.layout import Array
+from shardcheck.model.layout import identical
 from shardcheck.model.options import Options
 from shardcheck.model.program import Program
 from shardcheck.model.records import Values
@@ -162,7 +162,7 @@ def compare_layouts(program: Program, planned: Values, answer: Answer) -> None:
     """Before its first step, a worker must hold exactly the slices that the virtual plan names."""
     for name, variable in program.variables.items():
         mine, held, piece = planned[name], (answer.start or {}).get(name), variable.slice
-        if name in program.borrowed or (held is not None and _same(held, mine)):
+        if name in program.borrowed or (held is not None and identical(held, mine)):
             continue
         what = "nothing" if held is None else f"another slice ({shape_text(np.shape(held))})"
         message = (
@@ -170,7 +170,3 @@ def compare_layouts(program: Program, planned: Values, answer: Answer) -> None:
             f"{piece.number} of {piece.pieces} ({shape_text(mine.shape)})."
         )
         raise Halt(Finding("layout-mismatch", message, parameter=name))
-
-
-def _same(one: Array, other: Array) -> bool:
-    return one.shape == other.shape and one.tobytes() == other.tobytes()
